@@ -1,0 +1,1 @@
+"""The science, in NumPy and PyTorch: no Ray, no MLflow."""

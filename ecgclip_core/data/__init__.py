@@ -1,0 +1,1 @@
+"""ECG files and cohorts."""

@@ -1,0 +1,1 @@
+"""The CLIP model and its parts."""

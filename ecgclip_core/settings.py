@@ -1,0 +1,108 @@
+"""Frozen, typed settings, and components: settings that also name the code to run."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import PurePath
+from typing import Any, ClassVar, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+
+from ecgclip_core.errors import InputError
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    def changed(self, changes: Mapping[str, Any]) -> Self:
+        """A copy with other values, named by dotted paths such as `train.epochs`."""
+        fields = type(self).model_fields
+        values = dict(self)
+        nested: dict[str, dict[str, Any]] = {}
+        for path, value in changes.items():
+            name, _, rest = path.partition(".")
+            if name not in fields or (rest and not isinstance(values[name], Settings)):
+                raise InputError(f'{type(self).__name__} has no setting "{path}". {suggestion(name, fields)}')
+            if rest:
+                nested.setdefault(name, {})[rest] = value
+            else:
+                values[name] = value
+        for name, inner in nested.items():
+            values[name] = Component.named(values[name]).changed(inner)
+        try:
+            return type(self)(**values)
+        except ValidationError as error:
+            raise InputError(explained(error)) from None
+
+
+class Component(Settings):
+    """Settings with behaviour. A subclass is known by its class name, which is its `kind` in JSON."""
+
+    kinds: ClassVar[dict[str, type[Component]]] = {}
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        taken = Component.kinds.get(cls.__name__)
+        if taken and taken.__module__.startswith("ecgclip_core.") and taken.__module__ != cls.__module__:
+            raise InputError(f"ecgclip has a component named {cls.__name__} already. Give your class another name.")
+        Component.kinds[cls.__name__] = cls
+
+    @staticmethod
+    def named(value: Any) -> Any:
+        """The component that a kind's name, or a mapping with a `kind`, describes. Anything else is returned as it is."""
+        if isinstance(value, str):
+            value = {"kind": value}
+        if not (isinstance(value, Mapping) and "kind" in value):
+            return value
+        if value["kind"] not in Component.kinds:
+            raise InputError(
+                f'No component is named "{value["kind"]}". If it is your own, import the file that defines it first. '
+                + suggestion(str(value["kind"]), Component.kinds)
+            )
+        return Component.kinds[value["kind"]](**{name: item for name, item in value.items() if name != "kind"})
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _of_its_kind(cls, value: Any, validate: Callable[[Any], Self]) -> Self:
+        return validate(Component.named(value))
+
+
+def plain(value: Any) -> Any:
+    """Settings as JSON values, from which the same settings can be validated again."""
+    if isinstance(value, Settings):
+        kind = {"kind": type(value).__name__} if isinstance(value, Component) else {}
+        return kind | {name: plain(item) for name, item in value}
+    if isinstance(value, Mapping):
+        return {name: plain(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    return str(value) if isinstance(value, PurePath) else value
+
+
+def flat(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested mappings as one, with dotted keys."""
+    result: dict[str, Any] = {}
+    for name, value in values.items():
+        result |= flat(value, f"{prefix}{name}.") if isinstance(value, Mapping) and value else {prefix + name: value}
+    return result
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    names = sorted(known)
+    close = difflib.get_close_matches(word, names, n=1)
+    return f'Did you mean "{close[0]}"?' if close else f"Known: {', '.join(names)}."
+
+
+def explained(error: ValidationError) -> str:
+    """A pydantic error in one line."""
+    problems = []
+    for problem in error.errors():
+        where = ".".join(map(str, (error.title, *problem["loc"])))
+        if problem["type"] == "value_error":
+            problems.append(str(problem["ctx"]["error"]))
+        elif problem["type"] == "extra_forbidden":
+            problems.append(f"{where} is not a setting.")
+        else:
+            problems.append(f"{where}: {problem['msg']}, not {problem['input']!r}.")
+    return " ".join(problems)

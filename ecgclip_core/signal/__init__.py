@@ -1,0 +1,1 @@
+"""From a waveform to a model's input."""

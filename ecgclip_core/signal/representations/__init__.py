@@ -1,0 +1,1 @@
+"""One file for each way of showing an ECG to an encoder."""

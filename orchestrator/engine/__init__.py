@@ -1,0 +1,1 @@
+"""Plan, identity, store and scheduling. Knows nothing of ECGs."""

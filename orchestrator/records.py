@@ -1,0 +1,179 @@
+"""What a study found, as plain types. Tracking stores them in MLflow and reports read them."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+FORMAT_VERSION = 1
+
+Reason = Literal["not applicable", "not assessed", "not run", "failed", "data absent", "too few cases"]
+Metric = Literal["auroc", "auprc", "f1", "ece", "seconds", "device_hours"]
+Role = Literal[
+    "zero_shot",  # rows: tasks. Columns: the main models
+    "probe",  # rows: tasks, also with a share of the labels. Columns: the main models
+    "baseline",  # rows: baselines. Columns: tasks
+    "per_class",  # rows: classes. Columns: the main models
+    "ablation",  # rows: recipes
+    "subgroup",  # rows: slices of the test set
+    "external",  # rows: classes and macro averages on another cohort
+    "difference",  # every cell is a paired difference between two models, with a p-value
+    "gap",  # every cell is a difference between two subgroups, with a p-value
+    "compute",
+]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Cell(Record):
+    """A value with its interval and its runs, or the reason why there is none."""
+
+    row: str
+    column: str
+    metric: Metric
+    value: float | None = None  # with several seeds, their mean
+    low: float | None = None  # the 95% interval; compute cells have none
+    high: float | None = None
+    p: float | None = None  # after Holm's correction within the table
+    p_raw: float | None = None
+    n: int | None = None  # records scored
+    positives: int | None = None  # where the cell is about one class
+    seeds: int = 0
+    spread: float | None = None  # standard deviation over seeds
+    reason: Reason | None = None
+    detail: str = ""  # goes with the reason: what to fetch, or why it failed
+    runs: tuple[str, ...] = ()  # MLflow run ids, one for each seed; of both sides for a difference
+    results: tuple[str, ...] = ()  # ids in the store of the results that the value was computed from
+    sides: tuple[str, str] | None = None  # a difference is the first minus the second
+    left_out: tuple[str, ...] = ()  # classes with no positives or no negatives, so not in the average
+    rare: tuple[str, ...] = ()  # classes in the value that have under 20 positives
+    supervision: str = ""  # such as "zero-shot, trained on reports"
+    published: float | None = None  # for comparison only
+
+
+class Table(Record):
+    key: str  # unique in the study, and safe in a file name
+    title: str
+    role: Role
+    rows: tuple[str, ...]
+    columns: tuple[str, ...]
+    metrics: tuple[Metric, ...]
+    cells: tuple[Cell, ...]  # one for each row, column and metric
+    notes: tuple[str, ...] = ()
+
+
+class ClassCurves(Record):
+    """One class of the main task, scored zero-shot on the evaluation split."""
+
+    name: str
+    false_positive_rate: tuple[float, ...]
+    true_positive_rate: tuple[float, ...]
+    confidence: tuple[float, ...]  # mean probability in each calibration bin that is not empty
+    frequency: tuple[float, ...]  # share of positives in it
+    count: tuple[int, ...]
+
+
+class Model(Record):
+    """A model that the tables use: trained here, or brought by the user as weights or scores."""
+
+    name: str  # such as "Main / Scalogram"
+    run: str
+    result: str
+    origin: Literal["trained", "weights", "scores", "baseline"]
+    status: Literal["finished", "running", "failed", "stopped", "not run"]
+    main: bool = False  # one of the released models: a column of the zero-shot table, first seed
+    column: str = ""
+    release: str = ""  # a main model's file in an export, such as "main_scal.safetensors"
+    representation: str = ""  # the `representation` argument of `from_pretrained`
+    seed: int | None = None
+    settings: dict[str, Any] = {}  # flat, such as {"train.epochs": 4, "encoder.name": "resnet50.a1_in1k"}
+    described: dict[str, str] = {}  # prose from the settings, keyed "Input", "ECG encoder", "Text encoder", "Loss"...
+    parameters: int | None = None
+    seconds: float | None = None
+    device_hours: float | None = None
+    hardware: str = ""
+    best_epoch: int | None = None
+    collapsed: bool = False  # it maps all ECGs to nearly one point, or its loss never fell
+    history: dict[str, tuple[tuple[int, float], ...]] = {}  # "train_loss", "validation_loss": (epoch, value)
+    curves: tuple[ClassCurves, ...] = ()  # main models only
+    samples: tuple[str, ...] = ()  # inputs as base64 PNG. Main models only, and never from a private cohort
+
+
+class Setting(Record):
+    """A line of the configuration table."""
+
+    name: str
+    value: str
+    source: Literal["published", "assumed", "changed"]  # changed: it differs from the published or assumed value
+    published: str = ""  # that value, where this one is changed
+
+
+class CohortSummary(Record):
+    name: str
+    title: str
+    use: Literal["training", "external"]
+    synthetic: bool = False
+    private: bool = False
+    partial: bool = False
+    absent: str = ""  # why it could not be used, and what to fetch
+    citation: str = ""
+    expected: int = 0
+    kept: dict[str, int] = {}  # usable records in each split
+    scored: dict[str, int] = {}  # those of them that are scored
+    patients: dict[str, int] = {}  # among the scored
+    positives: dict[str, int] = {}  # for each class of the main task, in the evaluation split
+    exclusions: dict[str, int] = {}  # reason -> records
+    excluded: tuple[str, ...] = ()  # ids, at most 50; none for a private cohort
+    mapping: dict[str, tuple[str, ...]] = {}  # class -> SNOMED CT codes. Not clinically reviewed
+    notes: tuple[str, ...] = ()
+
+
+class Trial(Record):
+    number: int
+    settings: dict[str, Any]  # only the searched ones
+    status: Literal["finished", "pruned", "failed", "running"]
+    epochs: int
+    score: float | None  # its best epoch's
+    scores: tuple[float, ...] = ()  # by epoch
+    run: str = ""
+
+
+class Search(Record):
+    objective: str  # higher is better
+    trials: tuple[Trial, ...]
+    winner: int | None  # a finished trial's number
+    importance: dict[str, float] = {}  # setting -> share; empty with too few trials
+
+
+class Failure(Record):
+    step: str
+    cause: str
+    log: str = ""  # relative to the store
+
+
+class StudyRecord(Record):
+    format: int = FORMAT_VERSION
+    name: str
+    preset: str
+    run: str = ""
+    experiment: str = ""
+    mlflow_url: str = "http://127.0.0.1:5000"  # a run's page is {mlflow_url}/#/experiments/{experiment}/runs/{run}
+    updated: str = ""  # ISO 8601, UTC
+    complete: bool = False  # every step that can run has finished
+    synthetic: bool = False
+    evaluation_split: Literal["test", "validation"] = "test"
+    seeds: int = 1
+    resamples: int = 2000
+    command: str = ""
+    provenance: dict[str, str] = {}  # "ecgclip", "commit", "python", "torch"...
+    disclosures: tuple[str, ...] = ()  # sentences that the card must show, such as stale results kept
+    configuration: tuple[Setting, ...] = ()
+    prompts: dict[str, tuple[str, ...]] = {}  # class -> prompts, for the main task
+    cohorts: tuple[CohortSummary, ...] = ()
+    models: tuple[Model, ...] = ()
+    tables: tuple[Table, ...] = ()
+    search: Search | None = None
+    failures: tuple[Failure, ...] = ()

@@ -1,0 +1,1 @@
+"""From a study's record to a model card, a web page, tables and figures."""

@@ -1,0 +1,1 @@
+"""What a user runs: studies, presets and the command line."""
