@@ -1,0 +1,1 @@
+"""One reader for each file format. `read.read_ecg` is the way in."""
