@@ -1,0 +1,81 @@
+"""From a study's record to its folder of card, page, tables and figures."""
+
+from __future__ import annotations
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+
+from ecgclip_core.errors import InputError
+from orchestrator.records import StudyRecord
+from reports.authorship import Card, load_card
+from reports.folder import ReportFolder, digest
+
+
+def write_report(study: StudyRecord, out: Path, *, card: Path | None = None) -> Path:
+    """Writes the report, unless it is there and up to date, and returns the card's path.
+
+    `card` is the user's TOML file, by default OUT/card.toml if there is one.
+    """
+    if card is None and (out / "card.toml").is_file():
+        card = out / "card.toml"
+    authorship = load_card(card) if card else Card()
+    try:
+        folder = ReportFolder(out)
+        sources = _sources_digest(study, authorship)
+        if not folder.is_built_from(_inputs(sources, folder)):
+            files = _render(study, authorship, folder)
+            folder.replace(files, _inputs(sources, folder))
+    except OSError as error:
+        raise InputError(
+            f"The report cannot be written to {out}: {error}. Put that right, or name another folder with --out."
+        ) from error
+    return out / "README.md"
+
+
+def _sources_digest(study: StudyRecord, card: Card) -> str:
+    code = sorted(path for path in Path(__file__).parent.rglob("*") if path.suffix in (".py", ".jinja", ".css"))
+    return digest(b"\0".join([study.model_dump_json().encode(), repr(card).encode(), *map(Path.read_bytes, code)]))
+
+
+def _inputs(sources: str, folder: ReportFolder) -> str:
+    return " ".join([sources, *folder.kept_copies()])  # the card names the copies
+
+
+def _render(study: StudyRecord, card: Card, folder: ReportFolder) -> dict[str, bytes]:
+    # Imported here, so that a report that is up to date costs neither Matplotlib nor Jinja.
+    from reports.card import render_card
+    from reports.document import compose
+    from reports.figures.gallery import draw_all
+    from reports.latex import latex_files
+    from reports.page import render_page
+    from reports.rows import CELL_COLUMNS, cell_rows, csv_text, trial_rows
+
+    pictures = draw_all(study)
+    document = compose(study, card, pictures)
+    texts = latex_files(document) | {"cells.csv": csv_text(CELL_COLUMNS, cell_rows(study))}
+    if trials := trial_rows(study):
+        texts["trials.csv"] = csv_text(list(trials[0]), trials)
+    files = {name: text.encode() for name, text in texts.items()}
+    for name, picture in pictures.items():
+        files |= {f"figures/{name}.svg": picture.svg, f"figures/{name}.pdf": picture.pdf}
+
+    def pages() -> dict[str, bytes]:
+        noted = document
+        if copies := folder.kept_copies():
+            notice = (
+                f"A rebuild replaced files that had been edited by hand. They are kept as: {', '.join(copies)}. "
+                "Text in card.toml survives every rebuild. Delete the copies to clear this notice."
+            )
+            noted = replace(document, notices=[*document.notices, notice])
+        return {
+            "report.html": render_page(study, noted).encode(),
+            "README.md": render_card(study, card, noted).encode(),
+        }
+
+    files |= pages()
+    if kept := folder.keep_edits(files):
+        for name, copy in kept.items():
+            logging.getLogger(__name__).warning("%s was edited by hand. It is kept as %s.", name, folder.path / copy)
+        files |= pages()
+    return files

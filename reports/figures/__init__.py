@@ -1,0 +1,1 @@
+"""Vector figures, drawn with Matplotlib."""

@@ -1,0 +1,111 @@
+"""What is wrong with, or missing from, a study: notices for the top of the card, and its limitations."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+
+from orchestrator.records import StudyRecord
+from reports.blocks import Block, Bullets, plain_grid
+from reports.findings import below_chance, short_of_baselines
+from reports.notes import VALIDATION_ONLY
+from reports.wording import (
+    SYNTHETIC,
+    counted,
+    estimate,
+    is_significant,
+    listed,
+    measured,
+    place,
+    sentence,
+    tables_of,
+)
+
+
+def notices(study: StudyRecord) -> list[str]:
+    found = [SYNTHETIC] if study.synthetic else []
+    if not study.complete:
+        cells = [cell for table in study.tables for cell in table.cells if cell.reason != "not applicable"]
+        filled = sum(len(measured(table)) for table in study.tables)
+        progress = f": {filled:,} of {counted(len(cells), 'cell')} hold a value" if cells else ""
+        found.append(f"This study is unfinished{progress}. Run its command again to continue it.")
+    if study.failures:
+        found.append(f"{counted(len(study.failures), 'step')} failed. Limitations gives each cause.")
+    if study.evaluation_split == "validation":
+        found.append(VALIDATION_ONLY if study.tables else "Validation only: no test record was read.")
+    if collapsed := [model.name for model in study.models if model.collapsed]:
+        found.append(
+            f"Training collapsed for {listed(collapsed)}. Such a model maps all ECGs to nearly one point, or its loss "
+            "never fell: its results show a failed run, not what its recipe can do."
+        )
+    found += [
+        f"{cohort.title} is partial: {sum(cohort.kept.values()):,} of {counted(cohort.expected, 'record')} were used. "
+        "Its results are not those of the whole cohort."
+        for cohort in study.cohorts
+        if cohort.partial and not cohort.absent
+    ]
+    return [*found, *study.disclosures]
+
+
+def limitations(study: StudyRecord) -> list[Block]:
+    blocks: list[Block] = [Bullets([*_of_the_recipe(study), *_of_the_results(study), *_of_the_data(study)])]
+    if study.failures:
+        rows = ((failure.step, failure.cause, failure.log) for failure in study.failures)
+        columns = (("Step", "label"), ("Cause", "text"), ("Log, in the store", "code"))
+        blocks.append(plain_grid(columns, rows, title="Failures"))  # type: ignore[arg-type]
+    return blocks
+
+
+def _of_the_recipe(study: StudyRecord) -> Iterator[str]:
+    yield "The models have not been validated clinically, and their scores are no diagnosis."
+    if study.synthetic:
+        yield "The data is synthetic. The study shows that the pipeline runs, not how well a model reads ECGs."
+    if changed := [setting.name for setting in study.configuration if setting.source == "changed"]:
+        yield f"This is not the published recipe. It differs in: {listed(changed)}."
+    if assumed := sum(setting.source == "assumed" for setting in study.configuration):
+        yield f"The published description is silent on {counted(assumed, 'setting')}, marked as assumed above."
+
+
+def _of_the_results(study: StudyRecord) -> Iterator[str]:
+    cells = [cell for table in study.tables if table.role != "compute" for cell, _ in measured(table)]
+    if any("trained on reports" in cell.supervision for cell in cells):
+        yield (
+            "“Zero-shot, trained on reports” means that training read no label. The classes do occur in the "
+            "reports, so they are not unseen, and the validation split's labels serve to choose thresholds."
+        )
+    if cells and max(cell.seeds for cell in cells) <= 1:
+        yield "There is one seed: intervals and p-values cover test sampling only, not how training varies between runs."
+    yield from short_of_baselines(study)
+    for table in study.tables:
+        if low := below_chance(table):
+            yield f"Below chance in “{table.title}”: {listed(place(table, cell) for cell, _ in low)}."
+    for table in tables_of(study, "gap"):
+        gaps = [f"{place(table, c)} {estimate(c, v, signed=True)}" for c, v in measured(table) if is_significant(c)]
+        if gaps:
+            yield f"Performance differs significantly between subgroups: {listed(gaps)}."
+        elif any(cell.p is not None for cell in table.cells):
+            yield f"No gap in “{table.title}” is significant, which does not show that the subgroups fare alike."
+    if rare := listed(name for cell in cells for name in cell.rare):
+        yield f"These classes have under 20 positives in at least one table, where they are marked: {rare}."
+    if left_out := listed(name for cell in cells for name in cell.left_out):
+        yield f"These classes lack positives or negatives in at least one table, and are left out there: {left_out}."
+    reasons = Counter(c.reason for t in study.tables for c in t.cells if c.reason not in (None, "not applicable"))
+    if reasons:
+        yield f"Cells without a value: {listed(f'{count:,} {reason}' for reason, count in reasons.items())}."
+
+
+def _of_the_data(study: StudyRecord) -> Iterator[str]:
+    for cohort in study.cohorts:
+        if cohort.absent:
+            yield f"{cohort.title} could not be used. {sentence(cohort.absent)}"
+            continue
+        kept = sum(cohort.kept.values())
+        if (lost := cohort.expected - kept) > 0:
+            yield (
+                f"{cohort.title}: {lost:,} of {counted(cohort.expected, 'record')} ({lost / cohort.expected:.2%}) "
+                "were missing or unusable, and are left out."
+            )
+        if cohort.mapping:
+            yield f"The labels of {cohort.title} come from a mapping of codes that is not clinically reviewed."
+    if study.tables and not any(measured(table) for table in tables_of(study, "external")):
+        yield "There is no result on an external cohort, so nothing is known of other hospitals, devices or populations."

@@ -1,0 +1,118 @@
+"""What must be read with a table. The notes stand alone, as a table is often copied out of its report."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+
+from orchestrator.records import Cell, StudyRecord, Table
+from reports.wording import ALPHA, SYNTHETIC, counted, is_paired, listed, measured, place, sentence
+
+RARE_MARK = "†"
+LEFT_OUT_MARK = "‡"
+VALIDATION_ONLY = (
+    "Validation only: the numbers are from the split that chose checkpoints and thresholds, so they are optimistic."
+)
+_MOST_NOTES_OF_A_KIND = 8
+
+
+def table_notes(study: StudyRecord, table: Table) -> tuple[str, ...]:
+    notes = [SYNTHETIC] if study.synthetic else []
+    if table.role != "compute" and measured(table):
+        notes += [*_method(study, table), *_supervision(table), *_classes(table)]
+    notes += [*table.notes, *_published(study, table)]
+    notes += _by_text(
+        table, lambda cell: cell.detail and f"{(cell.reason or 'note').capitalize()} (%s): {sentence(cell.detail)}"
+    )
+    return tuple(dict.fromkeys(notes))
+
+
+def _method(study: StudyRecord, table: Table) -> Iterator[str]:
+    cells = [cell for cell, _ in measured(table)]
+    if study.evaluation_split == "validation" and table.role != "external":
+        yield VALIDATION_ONLY
+    sizes = {cell.n for cell in cells}
+    if len(sizes) == 1 and (size := sizes.pop()) and table.role != "gap":
+        split = "the cohort" if table.role == "external" else f"the {study.evaluation_split} split"
+        yield f"Scored on {counted(size, 'record')} of {split}."
+    seeds = max(cell.seeds for cell in cells)
+    if any(cell.low is not None for cell in cells):
+        covers = (
+            f"Values are means over {seeds} seeds (± their standard deviation); intervals include that variation."
+            if seeds > 1
+            else "With one seed they cover test sampling only."
+        )
+        yield f"Brackets hold 95% intervals from {study.resamples:,} resamples of patients. {covers}"
+    if table.role != "baseline":  # most baselines have nothing to seed
+        yield from _by_text(
+            table,
+            lambda cell: f"Only {cell.seeds} of {study.seeds} seeds (%s)." if 0 < cell.seeds < study.seeds else "",
+        )
+    if is_paired(table) and (tests := sum(cell.p is not None for cell in cells)):
+        yield (
+            f"p is after Holm's correction within this table ({counted(tests, 'test')}), and bold marks p < {ALPHA}. "
+            "Intervals are not corrected."
+        )
+
+
+def _supervision(table: Table) -> Iterator[str]:
+    groups = _grouped(table, lambda cell: cell.supervision if cell.value is not None else "")
+    if len(groups) == 1 and all(cell.supervision for cell, _ in measured(table)):
+        yield f"Supervision: {next(iter(groups))}."
+    elif groups:
+        parts = (f"{supervision} ({_where(table, cells, most=None)})" for supervision, cells in groups.items())
+        yield f"Supervision: {'; '.join(parts)}."
+
+
+def _classes(table: Table) -> Iterator[str]:
+    def rare(cell: Cell) -> str:
+        if cell.positives is not None and cell.rare:
+            return f"{RARE_MARK} Under 20 positives, so the value is uncertain (%s)."
+        return f"{RARE_MARK} Classes with under 20 positives (%s): {listed(cell.rare, None)}." if cell.rare else ""
+
+    def left_out(cell: Cell) -> str:
+        names = listed(cell.left_out, None)
+        return names and f"{LEFT_OUT_MARK} Left out for lack of positives or negatives (%s): {names}."
+
+    yield from _by_text(table, rare)
+    yield from _by_text(table, left_out)
+
+
+def _published(study: StudyRecord, table: Table) -> Iterator[str]:
+    metrics = {cell.metric for cell in table.cells if cell.published is not None}
+    if not metrics:
+        return
+    note = "Published values are the ECG-CLIP authors', for their models on PTB-XL's test fold, and no result of ours."
+    if study.synthetic:
+        note += " They are not comparable with results on synthetic data."
+    elif metrics & {"f1", "ece"}:
+        note += " Published F1 and ECE rest on unknown thresholds and are not comparable."
+    yield note
+
+
+def _grouped(table: Table, text_of: Callable[[Cell], str]) -> dict[str, list[Cell]]:
+    groups = defaultdict(list)
+    for cell in table.cells:
+        if text := text_of(cell):
+            groups[text].append(cell)
+    return groups
+
+
+def _by_text(table: Table, text_of: Callable[[Cell], str]) -> list[str]:
+    """One note for each distinct text, with the cells that it is about in place of its first `%s`."""
+    notes = [text.replace("%s", _where(table, cells), 1) for text, cells in _grouped(table, text_of).items()]
+    if (more := len(notes) - _MOST_NOTES_OF_A_KIND) > 1:
+        return [*notes[:_MOST_NOTES_OF_A_KIND], f"cells.csv holds {more:,} more notes of this kind."]
+    return notes
+
+
+def _where(table: Table, cells: list[Cell], most: int | None = 12) -> str:
+    """The fewest names that cover the cells: whole columns, else whole rows, else single cells."""
+    chosen = {(cell.row, cell.column) for cell in cells}
+    others = {(cell.row, cell.column) for cell in table.cells if cell.reason != "not applicable"} - chosen
+    if not others and len(table.rows) > 1:
+        return "every row"
+    if len(table.columns) > 1 and not {column for _, column in chosen} & {column for _, column in others}:
+        return listed((cell.column for cell in cells), most)
+    split_rows = {row for row, _ in others}
+    return listed((place(table, cell) if cell.row in split_rows else cell.row for cell in cells), most)
