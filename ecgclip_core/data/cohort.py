@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 Split = Literal["train", "validation", "test"]
+SPLITS: tuple[Split, ...] = ("train", "validation", "test")
 SUPERCLASSES = ("NORM", "MI", "STTC", "CD", "HYP")
 
 
@@ -41,6 +42,8 @@ class Cohort:
     citation: str = ""
     mapping: dict[str, tuple[str, ...]] = field(default_factory=dict)  # class -> SNOMED CT codes, where mapped
     notes: tuple[str, ...] = ()  # sentences for the card: flat leads, gaps, caveats. They never hold an id
+    sketches: pl.DataFrame = field(default_factory=pl.DataFrame)  # waveform, sketch: to find a record at another rate
+    patient_register: str = ""  # cohorts that name the same register mean the same person by the same patient id
 
     def split(self, split: Split) -> pl.DataFrame:
         return self.records.filter(pl.col("split") == split)

@@ -1,0 +1,63 @@
+"""Where a cohort comes from. A source lists records and labels, and reads no signal."""
+
+from __future__ import annotations
+
+import importlib
+import pkgutil
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar, Self
+
+from ecgclip_core.errors import DataAbsentError, InputError
+from ecgclip_core.settings import Component
+
+if TYPE_CHECKING:
+    from ecgclip_core.data.listing import Listing
+
+
+class Source(Component):
+    """A new kind of cohort is a subclass with a `listing`, in one file under `sources/` or beside a study."""
+
+    name: str = "own"  # as in `--accept-partial NAME`. It is published, so no default comes from a file name
+    private: bool = True
+
+    # Of the sources that recognise a path, those with the highest precedence have it.
+    precedence: ClassVar[int] = 0
+
+    @property
+    def title(self) -> str:
+        return "Own cohort" if self.name == "own" else self.name
+
+    def listing(self, data_dir: Path | None, rate_hz: float) -> Listing:
+        """Every record, present or not. `rate_hz` chooses among copies at several rates."""
+        raise NotImplementedError
+
+    @classmethod
+    def at(cls, path: Path) -> Self | None:
+        """This source, if `path` holds one."""
+        return None
+
+
+def sources_at(path: Path) -> list[Source]:
+    """The cohorts that a file or folder holds."""
+    path = Path(path).expanduser().absolute()
+    if not path.exists():
+        raise DataAbsentError(f"{path.name} does not exist. Name a data set's folder or a manifest.")
+    for module in pkgutil.iter_modules([str(Path(__file__).with_name("sources"))]):
+        importlib.import_module(f"ecgclip_core.data.sources.{module.name}")
+    kinds = [kind for kind in Component.kinds.values() if issubclass(kind, Source)]
+    for precedence in sorted({kind.precedence for kind in kinds}, reverse=True):
+        found = [source for kind in kinds if kind.precedence == precedence and (source := kind.at(path))]
+        if found:
+            return sorted(found, key=lambda source: source.name)
+    raise InputError(
+        f"{path} is not a cohort. Name a folder that holds PTB-XL, Chapman-Shaoxing or WFDB records, "
+        "or a manifest (CSV, Parquet or Excel)."
+    )
+
+
+def source_at(path: Path) -> Source:
+    first, *others = sources_at(path)
+    if others:
+        titles = " and ".join(source.title for source in (first, *others))
+        raise InputError(f"{path} holds {titles}. Name the folder of one of them.")
+    return first

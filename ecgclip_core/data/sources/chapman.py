@@ -1,0 +1,55 @@
+"""Chapman-Shaoxing (Zheng et al. 2020): the records up to JS10646 of PhysioNet's ecg-arrhythmia. The rest is Ningbo."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar
+
+from ecgclip_core.data.published import Published
+from ecgclip_core.data.snomed import CHAPMAN_MAPPING, read_mapping
+from ecgclip_core.errors import InputError
+
+if TYPE_CHECKING:
+    from ecgclip_core.data.listing import Listing
+
+RECORDS = 10_247
+LAST_ID = 10_646
+CITATION = (
+    "Zheng J, Zhang J, Danioko S, Yao H, Guo H, Rakovski C (2020). A 12-lead electrocardiogram database for "
+    "arrhythmia research covering more than 10,000 patients. Scientific Data 7, 48. PhysioNet, CC BY 4.0."
+)
+
+
+class Chapman(Published):
+    name: str = "chapman"
+    mapping: dict[str, tuple[str | int, ...]] | Path | None = None  # class -> codes, or a table of `class` and `code`
+
+    landmark: ClassVar[str] = "WFDBRecords"
+    folder_names: ClassVar[str] = r"ecg-arrhythmia.*|chapman.*|a-large-scale-12-lead-electrocardiogram.*"
+
+    @property
+    def title(self) -> str:
+        return "Chapman-Shaoxing"
+
+    def listing(self, data_dir: Path | None, rate_hz: float) -> Listing:
+        from ecgclip_core.data.headers import list_headers
+        from ecgclip_core.data.listing import REGENERATE, generated_sizes
+
+        mapping = CHAPMAN_MAPPING if self.mapping is None else read_mapping(self.mapping)
+        remedy = "Fetch it: ecgclip data fetch chapman"
+        folder = self.folder(data_dir, remedy)
+        headers: dict[str, Path] = {}
+        for header in (folder / self.landmark).glob("*/*/JS*.hea"):
+            number = re.fullmatch(r"JS(\d{5})", header.stem)
+            if number and int(number[1]) <= LAST_ID and headers.setdefault(header.stem, header) != header:
+                raise InputError(f"{header.name} is in two folders under {self.landmark}. Remove one of them.")
+        generated = generated_sizes(folder)
+        return replace(
+            list_headers(folder, headers, mapping),
+            unlisted={"test": max(0, (sum(generated.values()) if generated else RECORDS) - len(headers))},
+            remedy=REGENERATE if generated else remedy,
+            synthetic=bool(generated),
+            citation="" if generated else CITATION,
+        )
