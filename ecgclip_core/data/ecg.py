@@ -54,13 +54,13 @@ class Ecg:
 
 @lru_cache(maxsize=256)
 def lead_name(label: str) -> str | None:
-    """The member of LEADS that a label such as "AVR", "Lead II" or "ECG_V1" names."""
-    return _LEAD_BY_KEY.get(re.sub(r"^(mdc|ecg|lead|[\s_-])+", "", label.strip().casefold()))
+    """The member of LEADS that a label such as "AVR", "Lead II" or "ECG_V1" names. "-aVR" is not aVR."""
+    return _LEAD_BY_KEY.get(re.sub(r"^((mdc|ecg|lead)[-_]?)+", "", "".join(label.casefold().split())))
 
 
 def mv_per_unit(unit: str) -> float | None:
     """None for anything that is not a unit of voltage."""
-    return _MV_PER_UNIT.get(unit.strip().casefold())
+    return _MV_PER_UNIT.get("".join(unit.casefold().split()))
 
 
 def check_length(samples: int, rate_hz: float | None) -> float:
@@ -110,11 +110,15 @@ def as_ecg(
     return Ecg(signal_mv, rate_hz, flat, gap_samples)
 
 
+def check_duration(ecg: Ecg, window_s: float) -> None:
+    if ecg.duration_s < window_s * (1 - WINDOW_SLACK):
+        raise InputError(f"the record is too short: it lasts {ecg.duration_s:.3g} s and the model reads {window_s:g} s")
+
+
 def windows(ecg: Ecg, rate_hz: float, window_s: float) -> np.ndarray:
     """[windows, 12, samples] float32: the fewest evenly spaced windows that cover the record, at `rate_hz`."""
     length = round(rate_hz * window_s)
-    if ecg.duration_s < window_s * (1 - WINDOW_SLACK):
-        raise InputError(f"the record is too short: it lasts {ecg.duration_s:.3g} s and the model reads {window_s:g} s")
+    check_duration(ecg, window_s)
     signal_mv = _resampled(ecg, rate_hz)
     if signal_mv.shape[1] < length:
         signal_mv = np.pad(signal_mv, ((0, 0), (0, length - signal_mv.shape[1])), mode="edge")

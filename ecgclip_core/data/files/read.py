@@ -8,11 +8,18 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from ecgclip_core.data.ecg import Ecg, as_ecg, lead_name, mv_per_unit
+from ecgclip_core.data.files.dicom import read_dicom
+from ecgclip_core.data.files.npy import read_npy
 from ecgclip_core.data.files.recording import Recording
+from ecgclip_core.data.files.spreadsheet import read_spreadsheet
 from ecgclip_core.data.files.wfdb_record import SIGNAL_SUFFIXES, header_path, read_wfdb, wfdb_files
 from ecgclip_core.errors import InputError
 
-_READERS: dict[str, Callable[[Path], Recording]] = {}
+_READERS: dict[str, Callable[[Path], Recording]] = {
+    **dict.fromkeys((".csv", ".tsv", ".txt", ".xlsx"), read_spreadsheet),
+    ".npy": read_npy,
+    ".dcm": read_dicom,
+}
 
 
 class UnreadableError(InputError):
@@ -105,11 +112,12 @@ def _rate(recording: Recording, given_hz: float | None) -> float | None:
 
 
 def _units(recording: Recording, given: str | None) -> str | Sequence[str | None] | None:
-    if recording.units is None or recording.leads is None or not any(recording.units):
+    if recording.units is None or not any(recording.units):
         return given
     if given is None:
         return recording.units
-    stated = [unit for lead, unit in zip(recording.leads, recording.units, strict=True) if unit and lead_name(lead)]
+    leads = recording.leads
+    stated = [unit for at, unit in enumerate(recording.units) if unit and (leads is None or lead_name(leads[at]))]
     if any(mv_per_unit(unit) != mv_per_unit(given) for unit in stated):
         raise InputError("the file states a unit other than the one given")
     return given

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 import re
+import warnings
 from itertools import groupby
 from pathlib import Path
 
 import numpy as np
 
-from ecgclip_core.data.ecg import check_length
+from ecgclip_core.data.ecg import check_length, lead_name
 from ecgclip_core.data.files.recording import Recording, checked_size
 from ecgclip_core.errors import InputError
 
@@ -18,13 +19,14 @@ MAX_HEADER_MB = 1
 _MISSING = -32768  # format 16's mark for a sample that was not recorded
 _NUMBER = r"\d+(?:\.\d*)?"
 _RECORD_LINE = re.compile(
-    rf"\S+?(?P<segments>/\d+)?\s+(?P<signals>\d+)"
-    rf"(?:\s+(?P<rate>{_NUMBER})(?:/\S+)?(?:\s+(?P<samples>\d+)(?:\s.*)?)?)?"
+    rf"\S+?(?P<segments>/\d{{1,18}})?\s+(?P<signals>\d{{1,18}})"
+    rf"(?:\s+(?P<rate>{_NUMBER})(?:/\S+)?(?:\s+(?P<samples>\d{{1,18}})(?:\s.*)?)?)?"
 )
 _PLAIN_SIGNAL_LINE = re.compile(
-    rf"(?P<file>[\w.-]+) 16(?:x1)?(?:\+(?P<offset>\d+))? (?P<gain>{_NUMBER})(?:\((?P<baseline>-?\d+)\))?"
-    r"(?:/(?P<unit>\S+))? \d+ (?P<zero>-?\d+) -?\d+ (?P<checksum>-?\d+) 0 (?P<lead>.+)"
+    rf"(?P<file>[\w.-]+) 16(?:x1)?(?:\+(?P<offset>\d{{1,18}}))? (?P<gain>{_NUMBER})(?:\((?P<baseline>-?\d{{1,18}})\))?"
+    r"(?:/(?P<unit>\S+))? \d+ (?P<zero>-?\d{1,18}) -?\d+ (?P<checksum>-?\d{1,18}) 0 (?P<lead>.+)"
 )
+_ZERO_GAIN = re.compile(r"\S+\s+\S+\s+0(\.0*)?[(/\s]")
 _TRUNCATED = "the signal file is shorter than its header says. Copy or fetch the record again"
 
 
@@ -75,6 +77,8 @@ def read_wfdb(path: str | Path) -> Recording:
     try:
         if samples and len(plain) == len(rest):
             return _read_plain(header, plain, samples, rate_hz)
+        if any(_ZERO_GAIN.match(line) and lead_name(line.split()[-1]) for line in rest):  # WFDB would assume 200
+            raise InputError("a lead is uncalibrated: its gain in the WFDB header is 0. State the gain")
         return _read_with_library(header)
     except FileNotFoundError:
         raise InputError("a signal file that the WFDB header names is missing") from None
@@ -82,7 +86,8 @@ def read_wfdb(path: str | Path) -> Recording:
 
 def _lines(header: Path) -> list[str]:
     checked_size(header, MAX_HEADER_MB)
-    return [line.strip() for line in header.read_bytes().decode("utf-8-sig", "replace").splitlines()]
+    text = header.read_bytes().decode("utf-8-sig", "replace").replace("\0", "")  # no file name can hold a NUL
+    return [line.strip() for line in text.splitlines()]
 
 
 def _fields(header: Path) -> list[str]:
@@ -131,7 +136,8 @@ def _read_with_library(header: Path) -> Recording:
         checked_size(file)
     try:
         # An absolute path, because the library would fetch one that looks like an address.
-        record = wfdb.read_record(header.absolute(), layout="uniform")
+        with warnings.catch_warnings(action="ignore"):  # of odd dates, and they quote the header
+            record = wfdb.read_record(header.absolute(), layout="uniform")
     except OSError:
         raise
     except Exception as error:  # the library's errors have no common type, and quote the file
