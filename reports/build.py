@@ -53,7 +53,7 @@ def _render(study: StudyRecord, card: Card, folder: ReportFolder) -> dict[str, b
 
     pictures = draw_all(study)
     document = compose(study, card, pictures)
-    texts = latex_files(document) | {"cells.csv": csv_text(CELL_COLUMNS, cell_rows(study))}
+    texts = latex_files(document, synthetic=study.synthetic) | {"cells.csv": csv_text(CELL_COLUMNS, cell_rows(study))}
     if trials := trial_rows(study):
         texts["trials.csv"] = csv_text(list(trials[0]), trials)
     files = {name: text.encode() for name, text in texts.items()}

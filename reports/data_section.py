@@ -48,6 +48,7 @@ def _left_out(cohort: CohortSummary) -> Iterator[str]:
         reasons = listed(f"{reason} ({count:,})" for reason, count in cohort.exclusions.items())
         yield f"Excluded, {excluded:,} of {counted(cohort.expected, 'record')}: {reasons}."
     if cohort.excluded and not cohort.private:
-        yield f"Excluded records{' include' if excluded > len(cohort.excluded) else ''}: {listed(cohort.excluded, None)}."
+        verb = "include" if excluded > len(cohort.excluded) else "are"
+        yield f"The excluded records {verb}: {listed(cohort.excluded, None)}."
     if unscored := sum(cohort.kept[split] - scored for split, scored in cohort.scored.items() if split in cohort.kept):
         yield f"Usable but left out of scoring: {counted(unscored, 'record')}."

@@ -13,7 +13,7 @@ from reports.findings import difference_summary, headline, table_findings
 from reports.layout import results_grid
 from reports.limitations import limitations, notices
 from reports.search_section import search_findings, trials_grid
-from reports.wording import tables_of
+from reports.selection import tables_of
 
 _PUBLISHED_WORK = "Fidan, Kulali and Laitinen (2026). ECG-CLIP. doi:10.57967/hf/9559"
 

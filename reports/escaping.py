@@ -51,7 +51,7 @@ _LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
     "∞": r"$\infty$",
 }
 _GREEK = re.compile(r"GREEK (?:SMALL LETTER (?!OMICRON)(\w+)|CAPITAL LETTER (GAMMA|DELTA|THETA|LAMDA|SIGMA|PHI|OMEGA))")
-_NOT_IN_T1 = "ĦħĸĿŀŉŦŧſ"  # noqa: RUF001
+_NOT_IN_T1 = "ĦħĸĿŀŉŦŧſ"
 
 
 def one_line(text: str) -> str:
@@ -75,7 +75,7 @@ def _latex_character(character: str) -> str:
         return _LATEX[character]
     if character < "\u0180" and character not in _NOT_IN_T1:
         return character
-    if greek := _GREEK.fullmatch(unicodedata.name(character, "")):
+    if "\u0391" <= character <= "\u03c9" and (greek := _GREEK.fullmatch(unicodedata.name(character, ""))):
         name = greek[1].lower() if greek[1] else greek[2].title()
         return f"$\\{name.replace('amda', 'ambda')}$"
     return f"{{[}}U+{ord(character):04X}{{]}}"

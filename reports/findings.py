@@ -2,29 +2,19 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 from orchestrator.records import Cell, StudyRecord, Table
-from reports.wording import (
-    METRICS,
-    counted,
-    estimate,
-    is_paired,
-    is_significant,
-    listed,
-    measured,
-    number,
-    p_clause,
-    place,
-    tables_of,
-)
+from reports.selection import is_paired, is_significant, measured, tables_of
+from reports.wording import METRICS, counted, estimate, listed, number, p_clause, place
 
 CHANCE = 0.5
 _MOST_SENTENCES = 12
 
 
 def headline(study: StudyRecord) -> list[str]:
-    """The first row of each zero-shot and probe table, and how the models stand against the baselines."""
+    """The first row of each zero-shot and probe table, and where the models fall short of a baseline or of chance."""
     sentences = []
     for table in tables_of(study, "zero_shot", "probe"):
         first = [(cell, value) for cell, value in measured(table, "auroc") if cell.row == table.rows[0]]
@@ -35,7 +25,8 @@ def headline(study: StudyRecord) -> list[str]:
                 f"{table.title}, {table.rows[0]}, macro AUROC on the {study.evaluation_split} split: {scores}"
                 + (f" ({supervision})." if supervision else ".")
             )
-    return sentences + short_of_baselines(study)
+    sentences += short_of_baselines(study)
+    return sentences + [f"{t.title}: {text}" for t in tables_of(study, "per_class")[:1] for text in _chance(t)]
 
 
 def short_of_baselines(study: StudyRecord) -> list[str]:
@@ -86,14 +77,13 @@ def table_findings(table: Table) -> list[str]:
 
 
 def _chance(table: Table) -> Iterator[str]:
-    for cell, value in sorted(below_chance(table), key=lambda pair: pair[0].high or CHANCE):
-        text = f"{place(table, cell)} is below chance, at AUROC {estimate(cell, value)}"
-        if cell.high is None:
-            yield text + "."
-        elif cell.high < CHANCE:
-            yield f"{text}: the interval excludes {CHANCE}."
-        else:
-            yield f"{text}, but the interval includes {CHANCE}."
+    groups = defaultdict(list)
+    for cell, value in below_chance(table):
+        side = "excludes" if cell.high is not None and cell.high < CHANCE else "includes"
+        verdict = "" if cell.high is None else f", with an interval that {side} {CHANCE}"
+        groups[verdict].append(f"{place(table, cell)} {estimate(cell, value)}")
+    for verdict, cells in sorted(groups.items()):
+        yield f"AUROC is below chance{verdict}, for {listed(cells)}."
 
 
 def _differences(table: Table) -> Iterator[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import re
+from collections.abc import Iterator, Sequence
 
 from reports.blocks import Document, Entry, Grid
 from reports.escaping import latex
@@ -14,19 +15,18 @@ _PREAMBLE = r"""\documentclass{article}
 \usepackage[T1]{fontenc}
 \usepackage{lmodern}
 \usepackage[a4paper,margin=2cm]{geometry}
-\usepackage{array,booktabs,graphicx,longtable}
+\usepackage{array,booktabs,graphicx}
 """
 
 
-def latex_files(document: Document) -> dict[str, str]:
+def latex_files(document: Document, *, synthetic: bool) -> dict[str, str]:
     grids = [block for blocks in document.sections.values() for block in blocks if isinstance(block, Grid)]
-    tables = {f"tables/{_stem(grid.key)}.tex": _table(grid) for grid in grids if grid.key and grid.rows}
+    tables = {f"tables/{_stem(grid.key)}.tex": _table(grid, synthetic) for grid in grids if grid.key and grid.rows}
     if not tables:
         return {}
     body = [rf"\section*{{{latex(document.title)}}}", *(rf"\noindent {latex(text)}\par" for text in document.notices)]
-    for index, (name, text) in enumerate(tables.items(), 1):
-        # A longtable does not wait for the floats before it, and LaTeX holds only so many of those.
-        if r"\begin{longtable}" in text or index % 16 == 0:
+    for index, name in enumerate(tables, 1):
+        if index % 16 == 0:  # LaTeX can keep only so many floats waiting
             body.append(r"\clearpage")
         body.append(rf"\input{{{name}}}")
     return tables | {"tables.tex": "\n".join([_PREAMBLE + r"\begin{document}", *body, r"\end{document}", ""])}
@@ -38,47 +38,44 @@ def _stem(key: str) -> str:
     return stem if stem == key else f"{stem}-{hashlib.sha256(key.encode()).hexdigest()[:6]}"
 
 
-def _table(grid: Grid) -> str:
+def _table(grid: Grid, synthetic: bool) -> str:
+    """A long table is a float for each page: unlike a longtable, those shrink to any width and suit two columns."""
     # With many columns, an interval goes under its value.
     stacked = len(grid.headers) > 5 and any(entry.interval for row in grid.rows for entry in row)
     specification = "@{}" + "".join(_alignment(grid, index) for index in range(len(grid.headers))) + "@{}"
-    head = [r"\toprule", _line([_header(header) for header in grid.headers]), r"\midrule"]
-    body = []
-    for index, row in enumerate(grid.rows):
-        texts = [_entry(entry, stacked) for entry in row]
-        if index and row[0] == grid.rows[index - 1][0]:
-            texts[0] = ""
-        elif index and stacked:
-            body.append(r"\addlinespace")
-        body.append(_line(texts))
-    caption = rf"\caption{{{latex(grid.title)}}}\label{{tab:{_stem(grid.key)}}}"
-    notes = rf"\parbox{{\linewidth}}{{\footnotesize {latex(' '.join(grid.notes))}}}"
-    comment = r"% Needs \usepackage[T1]{fontenc} and \usepackage{array,booktabs,graphicx,longtable}."
-    if len(grid.rows) * (1 + stacked) > _MOST_LINES_IN_A_FLOAT:
-        size = r"\scriptsize" if len(grid.headers) > 6 else r"\small"
-        lines = [
-            rf"\begingroup{size}\setlength{{\tabcolsep}}{{4pt}}",
-            rf"\begin{{longtable}}{{{specification}}}",
-            *(caption + r"\\", *head, r"\endfirsthead", *head, r"\endhead", r"\bottomrule", r"\endfoot"),
-            *body,
-            r"\end{longtable}",
-            rf"\noindent\footnotesize {latex(' '.join(grid.notes))}\par\endgroup",
-        ]
-    else:
-        lines = [
+    wraps = stacked or "p{" in specification
+    step = _MOST_LINES_IN_A_FLOAT // 2 if wraps else _MOST_LINES_IN_A_FLOAT
+    title = latex(grid.title + " (synthetic data)" * synthetic)
+    lines = [r"% Needs \usepackage[T1]{fontenc} and \usepackage{array,booktabs,graphicx}."]
+    for start in range(0, len(grid.rows), step):
+        is_last = start + step >= len(grid.rows)
+        caption = rf"\caption{{{title}}}\label{{tab:{_stem(grid.key)}}}"
+        lines += [
             r"\begin{table}[!htbp]",
             r"\centering\small\setlength{\tabcolsep}{4pt}",
-            caption + r"\smallskip",
-            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+            rf"\addtocounter{{table}}{{-1}}\caption[]{{{title}, continued}}" if start else caption,
+            r"\smallskip\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{{specification}}}",
-            *head,
-            *body,
+            r"\toprule",
+            _line([_header(header) for header in grid.headers]),
+            r"\midrule",
+            *_body(grid.rows[start : start + step], stacked),
             r"\bottomrule",
-            r"\end{tabular}}\par\medskip",
-            notes,
-            r"\end{table}",
+            r"\end{tabular}}",
+            *([rf"\par\medskip\parbox{{\linewidth}}{{\footnotesize {latex(' '.join(grid.notes))}}}"] * is_last),
+            r"\end{table}" if is_last else r"\end{table}\clearpage",
         ]
-    return "\n".join([comment, *lines, ""])
+    return "\n".join([*lines, ""])
+
+
+def _body(rows: Sequence[Sequence[Entry]], stacked: bool) -> Iterator[str]:
+    for index, row in enumerate(rows):
+        texts = [_entry(entry, stacked) for entry in row]
+        if index and row[0] == rows[index - 1][0]:
+            texts[0] = ""
+        elif index and stacked:
+            yield r"\addlinespace"
+        yield _line(texts)
 
 
 def _alignment(grid: Grid, index: int) -> str:

@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from orchestrator.records import Cell, StudyRecord, Table
+from orchestrator.records import Cell, Metric, StudyRecord, Table
 from reports.blocks import Entry, Grid
 from reports.notes import LEFT_OUT_MARK, RARE_MARK, table_notes
-from reports.wording import METRICS, counted, interval, is_paired, is_significant, number, p_value
+from reports.selection import is_paired, is_significant
+from reports.wording import METRICS, counted, interval, number, p_value
 
 _MOST_COLUMNS_SIDE_BY_SIDE = 4
 _ROW_HEADERS = {
@@ -30,8 +31,8 @@ def results_grid(study: StudyRecord, table: Table) -> Grid:
     """With one metric and few columns, as the table was declared. Otherwise a line for each row and column."""
     by_place = {(cell.row, cell.column, cell.metric): cell for cell in table.cells}
 
-    def cell_at(row: str, column: str, metric: str) -> Cell:
-        return by_place.get((row, column, metric)) or Cell.model_construct(row=row, column=column, metric=metric)
+    def cell_at(row: str, column: str, metric: Metric) -> Cell:
+        return by_place.get((row, column, metric)) or Cell(row=row, column=column, metric=metric)
 
     title = table.title
     labels = [(Entry(_ROW_HEADERS[table.role], "label"), [Entry(row, "label") for row in table.rows])]

@@ -8,18 +8,9 @@ from collections.abc import Iterator
 from orchestrator.records import StudyRecord
 from reports.blocks import Block, Bullets, plain_grid
 from reports.findings import below_chance, short_of_baselines
-from reports.notes import VALIDATION_ONLY
-from reports.wording import (
-    SYNTHETIC,
-    counted,
-    estimate,
-    is_significant,
-    listed,
-    measured,
-    place,
-    sentence,
-    tables_of,
-)
+from reports.notes import VALIDATION_ONLY, partial_cohort, unreviewed_mapping
+from reports.selection import is_significant, measured, tables_of
+from reports.wording import SYNTHETIC, counted, estimate, listed, place, sentence
 
 
 def notices(study: StudyRecord) -> list[str]:
@@ -32,18 +23,13 @@ def notices(study: StudyRecord) -> list[str]:
     if study.failures:
         found.append(f"{counted(len(study.failures), 'step')} failed. Limitations gives each cause.")
     if study.evaluation_split == "validation":
-        found.append(VALIDATION_ONLY if study.tables else "Validation only: no test record was read.")
+        found.append(VALIDATION_ONLY if study.tables else "Validation only: no score is from the test split.")
     if collapsed := [model.name for model in study.models if model.collapsed]:
         found.append(
             f"Training collapsed for {listed(collapsed)}. Such a model maps all ECGs to nearly one point, or its loss "
             "never fell: its results show a failed run, not what its recipe can do."
         )
-    found += [
-        f"{cohort.title} is partial: {sum(cohort.kept.values()):,} of {counted(cohort.expected, 'record')} were used. "
-        "Its results are not those of the whole cohort."
-        for cohort in study.cohorts
-        if cohort.partial and not cohort.absent
-    ]
+    found += [partial_cohort(cohort) for cohort in study.cohorts if cohort.partial and not cohort.absent]
     return [*found, *study.disclosures]
 
 
@@ -51,8 +37,9 @@ def limitations(study: StudyRecord) -> list[Block]:
     blocks: list[Block] = [Bullets([*_of_the_recipe(study), *_of_the_results(study), *_of_the_data(study)])]
     if study.failures:
         rows = ((failure.step, failure.cause, failure.log) for failure in study.failures)
-        columns = (("Step", "label"), ("Cause", "text"), ("Log, in the store", "code"))
-        blocks.append(plain_grid(columns, rows, title="Failures"))  # type: ignore[arg-type]
+        blocks.append(
+            plain_grid((("Step", "label"), ("Cause", "text"), ("Log, in the store", "code")), rows, title="Failures")
+        )
     return blocks
 
 
@@ -63,7 +50,7 @@ def _of_the_recipe(study: StudyRecord) -> Iterator[str]:
     if changed := [setting.name for setting in study.configuration if setting.source == "changed"]:
         yield f"This is not the published recipe. It differs in: {listed(changed)}."
     if assumed := sum(setting.source == "assumed" for setting in study.configuration):
-        yield f"The published description is silent on {counted(assumed, 'setting')}, marked as assumed above."
+        yield f"The published description is silent on {counted(assumed, 'setting')}, as Configuration shows."
 
 
 def _of_the_results(study: StudyRecord) -> Iterator[str]:
@@ -74,7 +61,7 @@ def _of_the_results(study: StudyRecord) -> Iterator[str]:
             "reports, so they are not unseen, and the validation split's labels serve to choose thresholds."
         )
     if cells and max(cell.seeds for cell in cells) <= 1:
-        yield "There is one seed: intervals and p-values cover test sampling only, not how training varies between runs."
+        yield "There is one seed: intervals and p-values cover test sampling only, not how training runs vary."
     yield from short_of_baselines(study)
     for table in study.tables:
         if low := below_chance(table):
@@ -106,6 +93,6 @@ def _of_the_data(study: StudyRecord) -> Iterator[str]:
                 "were missing or unusable, and are left out."
             )
         if cohort.mapping:
-            yield f"The labels of {cohort.title} come from a mapping of codes that is not clinically reviewed."
+            yield unreviewed_mapping(cohort)
     if study.tables and not any(measured(table) for table in tables_of(study, "external")):
-        yield "There is no result on an external cohort, so nothing is known of other hospitals, devices or populations."
+        yield "No external cohort has a result, so nothing is known of other hospitals, devices or populations."

@@ -8,10 +8,11 @@ from typing import Any
 
 import yaml
 
-from orchestrator.records import CohortSummary, StudyRecord, Table
+from orchestrator.records import StudyRecord, Table
 from reports.authorship import Card
 from reports.escaping import one_line
-from reports.wording import METRICS, measured, tables_of
+from reports.selection import cohort_of, measured, tables_of
+from reports.wording import METRICS
 
 # The Hub refuses an identifier that it does not know. Any licence can be given as "other", with its name.
 _HUB_LICENCES = re.compile(
@@ -38,8 +39,9 @@ def front_matter(study: StudyRecord, card: Card, title: str) -> str:
 
 
 def _results(study: StudyRecord, table: Table) -> Iterator[dict[str, Any]]:
-    cohort = _cohort_of(study, table)
-    cells = measured(table)
+    cohort = cohort_of(study, table)
+    foreign = {model.column for model in study.models if model.origin == "scores"}  # not this card's models
+    cells = [(cell, value) for cell, value in measured(table) if cell.column not in foreign]
     if cohort is None or not cells:
         return
     if study.synthetic or cohort.synthetic:
@@ -53,18 +55,10 @@ def _results(study: StudyRecord, table: Table) -> Iterator[dict[str, Any]]:
         "metrics": [
             {
                 "type": "roc_auc" if cell.metric == "auroc" else cell.metric,
-                "name": one_line(f"{METRICS[cell.metric]}, {cell.row} ({cell.column})"),
+                "name": one_line(f"{METRICS[cell.metric]}, {cell.row} ({cell.column})")
+                + (f", mean of {cell.seeds} seeds" if cell.seeds > 1 else ""),
                 "value": round(value, 4),
             }
             for cell, value in cells
         ],
     }
-
-
-def _cohort_of(study: StudyRecord, table: Table) -> CohortSummary | None:
-    """The cohort that a table was scored on. Where the record leaves a doubt, no result is claimed for any."""
-    if table.role != "external":
-        return next((cohort for cohort in study.cohorts if cohort.use == "training" and not cohort.absent), None)
-    external = [cohort for cohort in study.cohorts if cohort.use == "external"]
-    named = [cohort for cohort in external if table.key == f"external-{cohort.name}"] or external
-    return named[0] if len(named) == 1 else None

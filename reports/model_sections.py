@@ -53,7 +53,10 @@ def variants(study: StudyRecord) -> list[Block]:
         }
         for model in models
     ]
-    return _compared("Variant", models, descriptions)
+    blocks: list[Block] = [*_compared("Variant", models, descriptions)]
+    if blocks and study.seeds > 1:
+        blocks.append(Paragraph(f"These are the first seed's models. The tables give means over {study.seeds} seeds."))
+    return blocks
 
 
 def intended_use(study: StudyRecord) -> list[Block]:
@@ -174,7 +177,7 @@ def _shared(descriptions: Sequence[Mapping[str, str]]) -> dict[str, str]:
     return {name: text for name, text in first.items() if all(other.get(name) == text for other in descriptions)}
 
 
-def _compared(corner: str, models: Sequence[Model], descriptions: Sequence[Mapping[str, str]]) -> list:
+def _compared(corner: str, models: Sequence[Model], descriptions: Sequence[Mapping[str, str]]) -> list[Grid]:
     """Models side by side, or one under the other where they are many."""
     names = list(dict.fromkeys(name for texts in descriptions for name, text in texts.items() if text))
     if not names:
@@ -185,5 +188,4 @@ def _compared(corner: str, models: Sequence[Model], descriptions: Sequence[Mappi
     ]
     headers, *rows = zip(*lines, strict=True) if len(models) <= _MOST_MODELS_SIDE_BY_SIDE else lines
     columns: list[tuple[str, Style]] = [(header, "text" if index else "label") for index, header in enumerate(headers)]
-    grids: list[Grid] = [plain_grid(columns, rows)]
-    return grids
+    return [plain_grid(columns, rows)]

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 
-from orchestrator.records import Cell, StudyRecord, Table
-from reports.wording import ALPHA, SYNTHETIC, counted, is_paired, listed, measured, place, sentence
+from orchestrator.records import Cell, CohortSummary, StudyRecord, Table
+from reports.selection import ALPHA, cohort_of, is_paired, measured
+from reports.wording import SYNTHETIC, counted, listed, place, sentence
 
 RARE_MARK = "†"
 LEFT_OUT_MARK = "‡"
@@ -19,7 +20,7 @@ _MOST_NOTES_OF_A_KIND = 8
 def table_notes(study: StudyRecord, table: Table) -> tuple[str, ...]:
     notes = [SYNTHETIC] if study.synthetic else []
     if table.role != "compute" and measured(table):
-        notes += [*_method(study, table), *_supervision(table), *_classes(table)]
+        notes += [*_method(study, table), *_caveats(study, table), *_supervision(table), *_classes(table)]
     notes += [*table.notes, *_published(study, table)]
     notes += _by_text(
         table, lambda cell: cell.detail and f"{(cell.reason or 'note').capitalize()} (%s): {sentence(cell.detail)}"
@@ -32,9 +33,12 @@ def _method(study: StudyRecord, table: Table) -> Iterator[str]:
     if study.evaluation_split == "validation" and table.role != "external":
         yield VALIDATION_ONLY
     sizes = {cell.n for cell in cells}
-    if len(sizes) == 1 and (size := sizes.pop()) and table.role != "gap":
-        split = "the cohort" if table.role == "external" else f"the {study.evaluation_split} split"
-        yield f"Scored on {counted(size, 'record')} of {split}."
+    size = sizes.pop() if len(sizes) == 1 and table.role != "gap" else None
+    cohort = cohort_of(study, table)
+    source = cohort.title if cohort else "the cohort"
+    if table.role != "external":
+        source = f"the {study.evaluation_split} split of {source}"
+    yield f"Preset {study.preset}, scored on {f'{size:,} records of ' if size else ''}{source}."
     seeds = max(cell.seeds for cell in cells)
     if any(cell.low is not None for cell in cells):
         covers = (
@@ -53,6 +57,27 @@ def _method(study: StudyRecord, table: Table) -> Iterator[str]:
             f"p is after Holm's correction within this table ({counted(tests, 'test')}), and bold marks p < {ALPHA}. "
             "Intervals are not corrected."
         )
+
+
+def partial_cohort(cohort: CohortSummary) -> str:
+    return (
+        f"{cohort.title} is partial: {sum(cohort.kept.values()):,} of {counted(cohort.expected, 'record')} were used. "
+        "Its results are not those of the whole cohort."
+    )
+
+
+def unreviewed_mapping(cohort: CohortSummary) -> str:
+    return f"The labels of {cohort.title} come from a mapping of codes that is not clinically reviewed."
+
+
+def _caveats(study: StudyRecord, table: Table) -> Iterator[str]:
+    if cohort := cohort_of(study, table):
+        if cohort.partial:
+            yield partial_cohort(cohort)
+        if cohort.mapping:
+            yield unreviewed_mapping(cohort)
+    collapsed = {model.run for model in study.models if model.collapsed}
+    yield from _by_text(table, lambda cell: "Training collapsed (%s)." if collapsed.intersection(cell.runs) else "")
 
 
 def _supervision(table: Table) -> Iterator[str]:
@@ -85,7 +110,7 @@ def _published(study: StudyRecord, table: Table) -> Iterator[str]:
     note = "Published values are the ECG-CLIP authors', for their models on PTB-XL's test fold, and no result of ours."
     if study.synthetic:
         note += " They are not comparable with results on synthetic data."
-    elif metrics & {"f1", "ece"}:
+    if metrics & {"f1", "ece"}:
         note += " Published F1 and ECE rest on unknown thresholds and are not comparable."
     yield note
 

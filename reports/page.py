@@ -28,6 +28,7 @@ def render_page(study: StudyRecord, document: Document) -> str:
     authored = MarkdownIt("commonmark", {"html": False}).enable("table").disable("image")
     environment.filters |= {
         "kind": lambda block: type(block).__name__,
+        "unbroken": _unbroken,
         "inline_svg": _inline_svg,
         "from_markdown": lambda text: Markup(authored.render(text)),
         "run_url": partial(_run_url, _server(study.mlflow_url), study.experiment),
@@ -48,6 +49,11 @@ def _server(url: str) -> str:
 
 def _run_url(server: str, experiment: str, run: str) -> str:
     return server and run and f"{server}/#/experiments/{quote(experiment, safe='')}/runs/{quote(run, safe='')}"
+
+
+def _unbroken(text: str) -> str:
+    """No line break inside an interval or a p-value."""
+    return re.sub(r"\[\S+, \S+\]|\bp [<=] \d", lambda found: found[0].replace(" ", "\N{NO-BREAK SPACE}"), text)
 
 
 def _inline_svg(svg: bytes) -> Markup:

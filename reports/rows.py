@@ -10,6 +10,7 @@ from typing import Any
 
 from orchestrator.records import Cell, StudyRecord, Table
 from reports.escaping import spreadsheet
+from reports.selection import searched_settings
 
 CELL_COLUMNS = (
     *("table", "row", "column", "metric", "value", "low", "high", "p", "n", "seeds", "reason", "run_id"),
@@ -43,7 +44,7 @@ def _cell_row(study: StudyRecord, table: Table, cell: Cell) -> dict[str, Any]:
 def trial_rows(study: StudyRecord) -> list[dict[str, Any]]:
     if study.search is None:
         return []
-    names = dict.fromkeys(name for trial in study.search.trials for name in trial.settings)
+    names = searched_settings(study.search)
     return [
         {
             "trial": trial.number,

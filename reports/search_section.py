@@ -7,15 +7,12 @@ from collections import Counter
 
 from orchestrator.records import Search, StudyRecord, Trial
 from reports.blocks import Entry, Grid
+from reports.selection import searched_settings
 from reports.wording import SYNTHETIC, counted, listed, number, setting_text
 
 
 def score_of(trial: Trial) -> float | None:
     return trial.score if trial.score is not None and math.isfinite(trial.score) else None
-
-
-def searched_settings(search: Search) -> list[str]:
-    return list(dict.fromkeys(name for trial in search.trials for name in trial.settings))
 
 
 def search_findings(search: Search) -> list[str]:
@@ -25,7 +22,7 @@ def search_findings(search: Search) -> list[str]:
     found = [f"{counted(len(search.trials), 'trial')}: {listed(f'{n:,} {status}' for status, n in statuses.items())}."]
     winner = next((trial for trial in search.trials if trial.number == search.winner), None)
     if winner is None or (score := score_of(winner)) is None:
-        return [*found, "There is no winner, as no trial has finished with a score."]
+        return [*found, "There is no winner yet."]
     settings = listed((f"{name} = {setting_text(value)}" for name, value in winner.settings.items()), None)
     found += [
         f"Trial {winner.number} won, with {search.objective} {number(score)}: {settings}.",

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable
 from typing import Any
 
-from orchestrator.records import Cell, StudyRecord, Table
+from orchestrator.records import Cell, Table
+from reports.selection import ALPHA
 
-ALPHA = 0.05
 MINUS = "\N{MINUS SIGN}"
 SYNTHETIC = "These results are from synthetic ECGs and say nothing about real patients."
 METRICS = {
@@ -19,27 +18,6 @@ METRICS = {
     "seconds": "Time",
     "device_hours": "Device-hours",
 }
-
-
-def measured(table: Table, metric: str | None = None) -> list[tuple[Cell, float]]:
-    """The cells that hold a number, each with that number."""
-    return [
-        (cell, cell.value)
-        for cell in table.cells
-        if cell.value is not None and math.isfinite(cell.value) and metric in (None, cell.metric)
-    ]
-
-
-def tables_of(study: StudyRecord, *roles: str) -> list[Table]:
-    return [table for table in study.tables if table.role in roles]
-
-
-def is_paired(table: Table) -> bool:
-    return table.role in ("difference", "gap")
-
-
-def is_significant(cell: Cell) -> bool:
-    return cell.p is not None and cell.p < ALPHA
 
 
 def number(value: float, metric: str = "auroc", *, signed: bool = False) -> str:

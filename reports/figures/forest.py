@@ -9,7 +9,8 @@ from matplotlib.ticker import MaxNLocator
 from orchestrator.records import Cell, StudyRecord, Table
 from reports.blocks import Picture
 from reports.figures.canvas import COLOURS, FAINT, MUTED, TOP_IN, WIDTH_IN, finish, place_axes, short, width_in
-from reports.wording import ALPHA, METRICS, estimate, is_significant, measured, p_value, place, tables_of
+from reports.selection import ALPHA, is_significant, measured, tables_of
+from reports.wording import METRICS, estimate, p_value, place
 
 _MOST_LINES = 48
 _LINE_IN = 0.19
@@ -90,7 +91,8 @@ def _draw(axes: Axes, points: list[tuple[float, Cell, float]]) -> None:
             heights, lows, highs = zip(*spans, strict=True)
             axes.hlines(heights, lows, highs, color=colour)
         axes.plot([value for *_, value in chosen], [y for y, *_ in chosen], "o", color=colour, mfc=face, markersize=4.5)
-    axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+    axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], min_n_ticks=3))
+    axes.tick_params(labelsize=7)
     axes.grid(axis="x", color=FAINT, linewidth=0.4, linestyle=":")
     axes.set_axisbelow(True)
     axes.spines["left"].set_visible(False)

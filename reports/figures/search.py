@@ -23,7 +23,7 @@ def scores_by_epoch(study: StudyRecord) -> Picture | None:
     lines: dict[str, list[list[tuple[int, float]]]] = {status: [] for status in _COLOURS}
     for trial in study.search.trials:
         if trial.scores:
-            status = "winner" if trial.number == study.search.winner else trial.status
+            status: str = "winner" if trial.number == study.search.winner else trial.status
             lines[status].append(list(enumerate(trial.scores, 1)))
     lines = {status: group for status, group in lines.items() if group}
     labels = {status: f"{status} ({len(group):,})" for status, group in lines.items()}

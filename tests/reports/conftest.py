@@ -183,6 +183,53 @@ def search_study(count=12, seed=0, **fields):
     return study(**{"name": "search", "search": search, "evaluation_split": "validation", "experiment": "7"} | fields)
 
 
+def large_study():
+    rng = random.Random(0)
+    models = {f"Recipe {index}": model(f"Recipe {index}", rng) for index in range(1000)}
+
+    def fill(row, *_):
+        value = rng.uniform(0.4, 0.8)
+        return {"value": value, "low": value - 0.02, "high": value + 0.02, "seeds": 1, "runs": [models[row].run]}
+
+    grid = table("grid", "ablation", tuple(models), MAIN, fill=fill)
+    paired = table("paired", "difference", tuple(models), MAIN, fill=lambda *at: fill(*at) | {"p": rng.random()})
+    return study(grid, paired, models=tuple(models.values()), experiment="7")
+
+
+LABELS = (
+    "a | b *c* _d_ `e` ~~f~~",
+    "<script>alert(1)</script>",
+    "[red]a[/b] <b>c</b>",
+    "![x](http://example.test)",
+    r"\input{nothing} 50% & #1",
+    r"$\frac{$ x^2 ~y",
+    "=SUM(A1:A9)",
+    "--set a",
+    "_two\n---\nlines: {{ 1 }}\x1b",
+    '* "Größe" ≥ 5 \N{GREEK SMALL LETTER MU}V, 心',
+)
+
+
+def awkward_study():
+    """Every text that a user can choose means something in one format or another."""
+    rng, every = random.Random(0), " ".join(LABELS)
+
+    def fill(row, *_):
+        return {"value": -0.05, "p": 0.01, "detail": row, "sides": (row, "B"), "supervision": row, "rare": (row,)}
+
+    return study(
+        table("zero-shot", "zero_shot", LABELS, ["A"], fill=fill, title=every, notes=LABELS),
+        table("a/b c", "difference", LABELS, ["A"], fill=fill, title=every),
+        name=every,
+        command=f"```\n{every}",
+        disclosures=LABELS,
+        prompts=dict.fromkeys(LABELS, LABELS),
+        models=[model(label, rng, main=True, described={label: label}) for label in LABELS],
+        cohorts=[CohortSummary(name=every, title=every, use="training", notes=LABELS, citation=every)],
+    )
+
+
 @pytest.fixture(scope="session")
 def make():
-    return SimpleNamespace(table=table, study=study, model=model, full=full_study, search=search_study)
+    studies = {"full": full_study, "search": search_study, "large": large_study, "awkward": awkward_study}
+    return SimpleNamespace(table=table, study=study, labels=LABELS, **studies)
