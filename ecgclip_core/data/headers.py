@@ -10,12 +10,10 @@ import polars as pl
 
 from ecgclip_core.data.files.wfdb_record import wfdb_comments
 from ecgclip_core.data.labels import split_labels
-from ecgclip_core.data.listing import Listing
+from ecgclip_core.data.listing import SEXES, Listing, list_column
 from ecgclip_core.data.snomed import CODE, SINUS_RHYTHM, CodeMapping, classes_of, mapping_notes, unmapped_codes
 from ecgclip_core.data.tables import BLANKS
 from ecgclip_core.errors import InputError
-
-SEXES = {"m": "male", "male": "male", "man": "male", "f": "female", "female": "female", "woman": "female"}
 
 
 def list_headers(root: Path, headers: Mapping[str, Path], mapping: CodeMapping) -> Listing:
@@ -34,8 +32,8 @@ def list_headers(root: Path, headers: Mapping[str, Path], mapping: CodeMapping) 
             pl.Series("age", [_age(facts.get("age", "")) for facts in stated], pl.Float64),
             pl.Series("sex", [SEXES.get(facts.get("sex", "").casefold()) for facts in stated], pl.String),
             pl.Series("scored", [bool(held) for held in codes], pl.Boolean),
-            *(pl.Series(f"labels:{task}", held, pl.List(pl.String)) for task, held in labels.items()),
-            pl.Series("codes", codes, pl.List(pl.String)),
+            *(list_column(f"labels:{task}", held) for task, held in labels.items()),
+            list_column("codes", codes),
             pl.Series("problem", [None if all(map(CODE.fullmatch, held)) else garbled for held in codes], pl.String),
         ]
     )
@@ -62,6 +60,6 @@ def _stated(header: Path) -> dict[str, str]:
 
 
 def _age(text: str) -> float | None:
-    """An age of 0 is unknown. 300 is PTB-XL's mark for over 89, which copies of it keep."""
+    """An age of 0 is unknown."""
     age = float(text) if re.fullmatch(r"\d+(\.\d*)?", text) else 0
-    return 90.0 if age == 300 else age if 0 < age < 130 else None
+    return age or None

@@ -11,7 +11,7 @@ from ecgclip_core.data.snomed import CODE
 
 def split_labels(cell: str) -> list[str]:
     """Labels apart at `;`, `,`, `|` or line breaks, also as a printed list. Spaces part only codes and superclasses."""
-    labels = []
+    labels: list[str] = []
     for part in re.split(r"""[;,|\n]|['"]\s+['"]""", re.sub(r"^[\[{](.*)[\]}]$", r"\1", cell.strip(), flags=re.S)):
         label = " ".join(part.strip().strip("'\"").split())
         words = [word.removesuffix(".0") for word in re.split(r"[ +/&]+", label)]

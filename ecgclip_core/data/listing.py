@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,6 +14,9 @@ from ecgclip_core.data.cohort import Split
 
 SYNTHETIC_MARKER = "synthetic.json"
 REGENERATE = "Write it again: ecgclip data generate DIR"
+SEXES = {"m": "male", "male": "male", "man": "male", "f": "female", "female": "female", "woman": "female"}
+MAX_AGE = 130
+OVER_89 = 300  # PTB-XL's mark, which copies of it keep
 SPLIT_PERCENT: dict[Split, int] = {"train": 80, "validation": 10, "test": 10}
 
 
@@ -37,7 +40,7 @@ class Listing:
     patient_register: str = ""
 
     def completed(self) -> pl.DataFrame:
-        """`records`, with the defaults of the columns left out."""
+        """`records`, with the defaults of the columns left out, and impossible ages as unknown."""
         defaults = {
             "patient": pl.col("record"),
             "rate_hz": pl.lit(None, pl.Float64),
@@ -51,6 +54,8 @@ class Listing:
         records = self.records.with_columns(
             value.alias(name) for name, value in defaults.items() if name not in self.records.columns
         )
+        age = pl.col("age").replace(OVER_89, 90)
+        records = records.with_columns(pl.when(age.is_between(0, MAX_AGE)).then(age))
         return records if "split" in records.columns else records.with_columns(split_by_patient(records["patient"]))
 
 
@@ -59,6 +64,17 @@ def split_by_patient(patients: Iterable[str]) -> pl.Series:
     splits = [split for split, percent in SPLIT_PERCENT.items() for _ in range(percent)]
     draws = (int.from_bytes(hashlib.sha256(patient.encode()).digest()[:8]) % 100 for patient in patients)
     return pl.Series("split", [splits[draw] for draw in draws], dtype=pl.String)
+
+
+def spread_over_splits(count: int) -> dict[Split, int]:
+    """Where records that are not at hand would fall, so that each split of half a download is short too."""
+    shares = {split: count * percent // 100 for split, percent in SPLIT_PERCENT.items()}
+    return shares | {"test": shares["test"] + count - sum(shares.values())}
+
+
+def list_column(name: str, lists: Iterable[Sequence[str]]) -> pl.Series:
+    # Through JSON, because polars takes ten times as long over Python's lists.
+    return pl.Series(name, [json.dumps(items) for items in lists], pl.String).str.json_decode(pl.List(pl.String))
 
 
 def generated_sizes(folder: Path) -> dict[Split, int] | None:

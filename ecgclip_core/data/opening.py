@@ -32,7 +32,7 @@ def open_cohort(
     progress: Progress | None = None,
 ) -> Cohort:
     """Signals outside `splits` are not touched. All of an `external` cohort is "test"."""
-    listing = _narrowed(source.listing(data_dir, rate_hz), splits, external)
+    listing = narrowed(source.listing(data_dir, rate_hz), splits, external)
     cache = cache_file(cache_dir, listing.root)
     known = looked_up(listing.records, cache)
     if not accept_partial:
@@ -94,7 +94,7 @@ def refuse_partial(source: Source, listing: Listing, problems: pl.Series, rate_h
     )
 
 
-def _narrowed(listing: Listing, splits: Collection[Split], external: bool) -> Listing:
+def narrowed(listing: Listing, splits: Collection[Split], external: bool) -> Listing:
     if not splits or set(splits) - set(SPLITS):
         raise InputError(f"The splits to open must be some of {', '.join(SPLITS)}.")
     records, unlisted = listing.completed(), listing.unlisted

@@ -16,7 +16,6 @@ _MAX_DEPTH = 6
 
 class Published(Source):
     private: bool = False
-    path: Path | None = None  # where to look, in place of the study's data folder
 
     precedence: ClassVar[int] = 2
     landmark: ClassVar[str] = ""  # a file or folder at the top of the data set

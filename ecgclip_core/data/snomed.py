@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 from ecgclip_core.errors import InputError
 
 CodeMapping = dict[str, tuple[str, ...]]  # class -> codes
+GivenMapping = dict[str, tuple[str | int, ...]] | Path  # the same, or a table with the columns `class` and `code`
 
 SINUS_RHYTHM = "426783006"
 HIGH_VOLTAGE = "55827005"
@@ -68,12 +69,13 @@ _IN_NO_CLASS = {
 NO_CLASS_CODES = frozenset(code for codes in _IN_NO_CLASS.values() for code in codes.split())
 
 
-def read_mapping(given: Mapping[str, Sequence[str | int]] | Path) -> CodeMapping:
-    """From class -> codes, or from a table with the columns `class` and `code`."""
+def read_mapping(given: GivenMapping | None, default: CodeMapping) -> CodeMapping:
     from ecgclip_core.data.labels import class_names, split_labels
     from ecgclip_core.data.tables import read_table
 
-    if isinstance(given, Mapping):
+    if given is None:
+        return default
+    if isinstance(given, dict):
         pairs = [(name, str(code)) for name, codes in given.items() for code in codes]
     else:
         aliases = {"superclass": "class", "codes": "code", "snomed": "code", "snomed_ct": "code"}

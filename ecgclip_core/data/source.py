@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import importlib
+import os
 import pkgutil
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Self
 
-from ecgclip_core.errors import DataAbsentError, InputError
+from ecgclip_core.errors import InputError
 from ecgclip_core.settings import Component
 
 if TYPE_CHECKING:
@@ -19,6 +20,7 @@ class Source(Component):
 
     name: str = "own"  # as in `--accept-partial NAME`. It is published, so no default comes from a file name
     private: bool = True
+    path: Path | None = None  # where it is. Without it, a published data set is looked for in the data folder
 
     # Of the sources that recognise a path, those with the highest precedence have it.
     precedence: ClassVar[int] = 0
@@ -38,26 +40,43 @@ class Source(Component):
 
 
 def sources_at(path: Path) -> list[Source]:
-    """The cohorts that a file or folder holds."""
+    """The cohort that a file or folder is, or else those that its subfolders are."""
     path = Path(path).expanduser().absolute()
     if not path.exists():
-        raise DataAbsentError(f"{path.name} does not exist. Name a data set's folder or a manifest.")
-    for module in pkgutil.iter_modules([str(Path(__file__).with_name("sources"))]):
-        importlib.import_module(f"ecgclip_core.data.sources.{module.name}")
-    kinds = [kind for kind in Component.kinds.values() if issubclass(kind, Source)]
-    for precedence in sorted({kind.precedence for kind in kinds}, reverse=True):
-        found = [source for kind in kinds if kind.precedence == precedence and (source := kind.at(path))]
-        if found:
-            return sorted(found, key=lambda source: source.name)
-    raise InputError(
-        f"{path} is not a cohort. Name a folder that holds PTB-XL, Chapman-Shaoxing or WFDB records, "
-        "or a manifest (CSV, Parquet or Excel)."
-    )
+        raise InputError(f"{path} does not exist. Name a data set's folder or a manifest.")
+    found = _recognised(path)
+    whole = [source for source in found if source.precedence and source.path and _folder(source.path) == _folder(path)]
+    if whole:
+        return whole
+    children = sorted(next(os.walk(path), ("", []))[1])
+    parts = [source for name in children if name[0] != "." for source in _recognised(path / name)]
+    if any(source.precedence for source in parts):
+        return parts
+    if not found:
+        raise InputError(
+            f"{path} is not a cohort. Name a folder that holds PTB-XL, Chapman-Shaoxing or WFDB records, "
+            "or a manifest (CSV, Parquet or Excel)."
+        )
+    return found
 
 
 def source_at(path: Path) -> Source:
     first, *others = sources_at(path)
     if others:
-        titles = " and ".join(source.title for source in (first, *others))
-        raise InputError(f"{path} holds {titles}. Name the folder of one of them.")
+        places = ", ".join(str(source.path) for source in (first, *others))
+        raise InputError(f"{path} holds several cohorts. Name one of them: {places}")
     return first
+
+
+def _recognised(path: Path) -> list[Source]:
+    for module in pkgutil.iter_modules([str(Path(__file__).with_name("sources"))]):
+        importlib.import_module(f"ecgclip_core.data.sources.{module.name}")
+    kinds = [kind for kind in Component.kinds.values() if issubclass(kind, Source)]
+    for precedence in sorted({kind.precedence for kind in kinds}, reverse=True):
+        if found := [source for kind in kinds if kind.precedence == precedence and (source := kind.at(path))]:
+            return sorted(found, key=lambda source: source.name)
+    return []
+
+
+def _folder(path: Path) -> Path:
+    return path if path.is_dir() else path.parent

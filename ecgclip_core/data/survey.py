@@ -43,14 +43,14 @@ def cache_file(cache_dir: Path | None, root: Path) -> Path | None:
 
 
 def looked_up(records: pl.DataFrame, cache: Path | None) -> pl.DataFrame:
-    """For each record, in order: its `problem` if a file is missing, and what the cache still knows. Reads no signal."""
+    """For each record, in order: a `problem` if a file is missing, and what the cache knows. Reads no signal."""
     known = records.select(*_KEY, "problem").join(
         _load(cache), on=_KEY, how="left", nulls_equal=True, maintain_order="left"
     )
     parts, stamps = known["parts"].to_list(), []
-    for at, (file, stamp) in enumerate(known.select("file", "stamp").iter_rows()):
+    for at, (file, stamp) in enumerate(known.select("file", "stamp").rows()):
         if stamp is None or _stamp(parts[at]) != stamp:
-            parts[at] = "\0".join(map(str, record_files(file))) if os.path.isfile(file) else file
+            parts[at] = "\0".join(_parts(file))
             stamp = _stamp(parts[at])
         stamps.append(stamp)
     now = pl.Series("stamp", stamps, dtype=pl.String)
@@ -93,6 +93,14 @@ def _read(file: str, rate_hz: float | None, units: str | None) -> dict[str, Any]
         "flat_leads": len(ecg.flat_leads),
         "gap_samples": ecg.gap_samples,
     }
+
+
+def _parts(file: str) -> list[str]:
+    exists = os.path.isfile(file)
+    if file.endswith(".hea") and not exists:
+        return [file]
+    parts = [str(part) for part in record_files(file)]
+    return [file] if exists and file not in parts else parts  # of a kind that reading will refuse, with the reason
 
 
 def _stamp(parts: str) -> str | None:

@@ -66,7 +66,7 @@ _BEAT_S = np.arange(-150, 250) / RATE_HZ
 
 
 def draw_ecg(findings: Sequence[Finding], beats_per_min: float, rng: np.random.Generator) -> np.ndarray:
-    """[12, samples] int16, in microvolts at 500 Hz. Next to nothing lies above 50 Hz, so it can be thinned to 100 Hz."""
+    """[12, samples] int16, in microvolts at 500 Hz. Little lies above 50 Hz, so it can be thinned to 100 Hz."""
     superclasses = sorted({finding.superclass for finding in findings})
     beat = _beat(superclasses, rng)
     padded = np.zeros((8, SAMPLES + 2 * beat.shape[1]), np.float32)

@@ -23,6 +23,7 @@ TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", *EXCEL_SUFFIXES)
 MAX_TABLE_BYTES = 2**30
 BLANKS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "unknown", "-", "?"})
 _SAMPLED_ROWS = 200
+_NUMBER = r"(?:[-+]?\d+(?:[.,]\d*)?(?:e[-+]?\d+)?|nan)"
 _SEPARATORS = "\t;|,"  # on a tie the comma loses, since it may be a decimal mark
 
 
@@ -128,7 +129,7 @@ def _separator(sample: str) -> str:
         return max(Counter(len(row) for row in rows if len(row) > 1).values(), default=0)
 
     last_line = sample.rstrip().rsplit("\n", 2)[-2:][0]  # the very last may be cut short
-    if re.fullmatch(r" *(?:[-+.,\deEnaN]*[\dnN] +)+[-+.,\deEnaN]+ *", last_line):
+    if re.fullmatch(rf" *(?:{_NUMBER} +)+{_NUMBER} *", last_line, re.IGNORECASE):
         return " "  # as numpy.savetxt writes
     return max(_SEPARATORS, key=agreeing_rows)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 from ecgclip_core.data.published import Published
-from ecgclip_core.data.snomed import CHAPMAN_MAPPING, read_mapping
+from ecgclip_core.data.snomed import CHAPMAN_MAPPING, GivenMapping, read_mapping
 from ecgclip_core.errors import InputError
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ CITATION = (
 
 class Chapman(Published):
     name: str = "chapman"
-    mapping: dict[str, tuple[str | int, ...]] | Path | None = None  # class -> codes, or a table of `class` and `code`
+    mapping: GivenMapping | None = None
 
     landmark: ClassVar[str] = "WFDBRecords"
     folder_names: ClassVar[str] = r"ecg-arrhythmia.*|chapman.*|a-large-scale-12-lead-electrocardiogram.*"
@@ -35,9 +35,9 @@ class Chapman(Published):
 
     def listing(self, data_dir: Path | None, rate_hz: float) -> Listing:
         from ecgclip_core.data.headers import list_headers
-        from ecgclip_core.data.listing import REGENERATE, generated_sizes
+        from ecgclip_core.data.listing import REGENERATE, generated_sizes, spread_over_splits
 
-        mapping = CHAPMAN_MAPPING if self.mapping is None else read_mapping(self.mapping)
+        mapping = read_mapping(self.mapping, CHAPMAN_MAPPING)
         remedy = "Fetch it: ecgclip data fetch chapman"
         folder = self.folder(data_dir, remedy)
         headers: dict[str, Path] = {}
@@ -48,7 +48,7 @@ class Chapman(Published):
         generated = generated_sizes(folder)
         return replace(
             list_headers(folder, headers, mapping),
-            unlisted={"test": max(0, (sum(generated.values()) if generated else RECORDS) - len(headers))},
+            unlisted=spread_over_splits(max(0, (sum(generated.values()) if generated else RECORDS) - len(headers))),
             remedy=REGENERATE if generated else remedy,
             synthetic=bool(generated),
             citation="" if generated else CITATION,

@@ -67,8 +67,8 @@ class PtbXl(Published):
             pl.col("patient_id").cast(pl.String).alias("patient"),
             pl.col("strat_fold").replace_strict({fold: split_of_fold(fold) for fold in range(1, 11)}).alias("split"),
             (pl.lit(f"{folder}/") + pl.col(file_column) + ".hea").alias("file"),
-            pl.Series("report", [without_label_tail(report) for report in table["report"]], dtype=pl.String),
-            pl.when(pl.col("age") < 300).then("age").when(pl.col("age") == 300).then(90.0).alias("age"),
+            pl.Series("report", [without_label_tail(report) for report in table["report"].to_list()], dtype=pl.String),
+            "age",
             pl.col("sex").replace_strict({0: "male", 1: "female"}, default=None),
             (labels["labels:superclass"].list.len() > 0).alias("scored"),
             *labels,
@@ -122,23 +122,21 @@ def _labels(path: Path, scp_codes: pl.Series) -> pl.DataFrame:
     """Each record's diagnostic statements, whatever their likelihood, and the classes that they belong to."""
     import polars as pl
 
+    from ecgclip_core.data.listing import list_column
     from ecgclip_core.data.tables import read_table
 
-    known = read_table(path, ("diagnostic_class", "diagnostic_subclass"))
-    known = known.rename({known.columns[0]: "code"})
-    codes = scp_codes.str.to_uppercase().str.extract_all(r"[\w/()]+\W?\s*:")
-    codes = codes.list.eval(pl.element().str.extract(r"[\w/()]+", 0))
-    unknown = set(codes.explode().drop_nulls()) - set(known["code"])
-    if unknown:
+    table = read_table(path, ("diagnostic_class", "diagnostic_subclass"))
+    known = {
+        code: {"labels:superclass": superclass, "labels:subclass": subclass, "statements": code}
+        for code, superclass, subclass in table.select(pl.first(), "diagnostic_class", "diagnostic_subclass").rows()
+    }
+    cells = scp_codes.unique()
+    codes = [re.findall(r"([\w/()]+)\W?\s*:", cell.upper()) for cell in cells.to_list()]
+    if unknown := {code for held in codes for code in held} - set(known):
         raise InputError(f"{path.name} does not define {min(unknown)}. Fetch it again: ecgclip data fetch ptb-xl")
-    known = known.filter(pl.col("diagnostic_class") != "")
-    statements = codes.list.filter(pl.element().is_in(known["code"].to_list())).list.sort()
-    return pl.DataFrame(
-        {
-            f"labels:{task}": statements.list.eval(pl.element().replace(known["code"], known[column]))
-            .list.unique()
-            .list.sort()
-            for task, column in {"superclass": "diagnostic_class", "subclass": "diagnostic_subclass"}.items()
-        }
-        | {"statements": statements}
+    diagnoses = [[known[code] for code in held if known[code]["labels:superclass"]] for held in codes]
+    labels = pl.DataFrame(
+        list_column(column, (sorted({diagnosis[column] for diagnosis in held}) for held in diagnoses))
+        for column in ("labels:superclass", "labels:subclass", "statements")
     )
+    return labels[scp_codes.replace_strict(cells, range(len(cells)), return_dtype=pl.Int64)]
