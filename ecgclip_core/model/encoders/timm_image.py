@@ -1,0 +1,49 @@
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Self
+
+from pydantic import PositiveInt
+
+from ecgclip_core.errors import InputError
+from ecgclip_core.model.encoder import Encoder
+from ecgclip_core.model.hub import downloaded, pinned_revision
+
+if TYPE_CHECKING:
+    from torch.nn import Module
+
+
+class TimmImage(Encoder):
+    """Any image model in timm."""
+
+    name: str = "resnet50.a1_in1k"
+    pretrained: bool = True
+    revision: str | None = None
+    size_px: PositiveInt | None = 224  # None keeps the input's own size
+    rgb: bool = True  # three equal channels with the model's own statistics, as pretrained weights expect
+    options: dict[str, Any] = {}  # for timm.create_model
+
+    def pinned(self) -> Self:
+        if not self.pretrained:
+            return self
+        if "." not in self.name:
+            raise InputError(f'Name the weights in full, as in "resnet50.a1_in1k", not "{self.name}", or set encoder.pretrained=false.')
+        return self.changed({"revision": pinned_revision(f"timm/{self.name}", self.revision)})
+
+    def build(self, shape: tuple[int, ...], pretrained: bool) -> Module:
+        import timm
+
+        from ecgclip_core.model.image_tower import ImageTower
+
+        if len(shape) != 3:
+            raise InputError(f"{self.name} takes images, but the input has the shape {shape}. Use an encoder such as ResNet1d.")
+        options = {"num_classes": 0, "in_chans": 3 if self.rgb else shape[0]} | self.options
+        if pretrained and self.pretrained:
+            folder = downloaded(f"timm/{self.name}", self.revision)
+            weights = next(file for pattern in ("*.safetensors", "*.bin") for file in folder.glob(pattern))
+            options |= {"pretrained": True, "pretrained_cfg_overlay": {"file": str(weights), "custom_load": False}}
+        return ImageTower(timm.create_model(self.name, **options), self.size_px, self.rgb)
+
+    def describe(self) -> str:
+        changes = "".join(f", {name}={value}" for name, value in self.options.items())
+        size = f", {self.size_px} x {self.size_px} pixels" if self.size_px else ""
+        return f"timm {self.name} ({'pretrained' if self.pretrained else 'from scratch'}{size}{changes})"

@@ -1,0 +1,108 @@
+"""Modules from a list of texts to features [N, width]."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ecgclip_core.model.hub import downloaded
+from ecgclip_core.model.spec import Text
+
+TINY_BERT = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 64}
+TEXTS_PER_PASS = 32
+
+
+class TextTower(nn.Module):
+    def __init__(self, transformer: Any, tokenizer: Any, text: Text) -> None:
+        super().__init__()
+        if getattr(transformer, "pooler", None) is not None:
+            transformer.pooler = None  # never used, and DDP refuses parameters that get no gradient
+        tokenizer.no_padding()
+        tokenizer.enable_truncation(text.max_tokens)
+        self.transformer, self.tokenizer, self.pooling = transformer, tokenizer, text.pooling
+        self.width: int = transformer.config.hidden_size
+
+    def forward(self, texts: Sequence[str]) -> Tensor:
+        """Texts of similar length go through together, so that little of the work is padding."""
+        tokens = [encoding.ids for encoding in self.tokenizer.encode_batch(list(texts))]
+        order = np.argsort([len(ids) for ids in tokens], kind="stable")
+        edges = np.linspace(0, len(order), -(-len(order) // TEXTS_PER_PASS) + 1).astype(int)
+        features = torch.cat([self._encode([tokens[i] for i in order[start:end]]) for start, end in pairwise(edges)])
+        return features[np.argsort(order)]
+
+    def _encode(self, tokens: list[list[int]]) -> Tensor:
+        longest, pad = len(tokens[-1]), self.transformer.config.pad_token_id or 0
+        device = self.transformer.device
+        ids = torch.tensor([row + [pad] * (longest - len(row)) for row in tokens], device=device)
+        mask = torch.arange(longest, device=device) < torch.tensor([len(row) for row in tokens], device=device)[:, None]
+        states = self.transformer(input_ids=ids, attention_mask=mask.long()).last_hidden_state
+        return states[:, 0] if self.pooling == "cls" else (states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
+
+    def set_grad_checkpointing(self) -> None:
+        self.transformer.gradient_checkpointing_enable({"use_reentrant": False})
+
+    def architecture(self) -> str:
+        """JSON from which `rebuilt_text_tower` makes this tower again, offline."""
+        config = {name: value for name, value in self.transformer.config.to_dict().items() if name != "_name_or_path"}
+        return json.dumps({"config": config, "tokenizer": self.tokenizer.to_str()})
+
+
+class FeatureTable(nn.Module):
+    """Stands for a frozen tower, whose features for these texts are already known."""
+
+    features: Tensor
+
+    def __init__(self, texts: Sequence[str], features: np.ndarray) -> None:
+        super().__init__()
+        self.rows = {text: row for row, text in enumerate(texts)}
+        self.register_buffer("features", torch.tensor(features), persistent=False)
+        self.width: int = features.shape[1]
+
+    def forward(self, texts: Sequence[str]) -> Tensor:
+        return self.features[[self.rows[text] for text in texts]]
+
+
+def new_text_tower(text: Text, captions: Sequence[str] = ()) -> TextTower:
+    """The tower before training. One from scratch takes its vocabulary from `captions`."""
+    from transformers import AutoModel, AutoTokenizer, BertConfig
+
+    if text.name is None:
+        tokenizer = _word_tokenizer(captions)
+        config = BertConfig(vocab_size=tokenizer.get_vocab_size(), **TINY_BERT | text.options)
+        return TextTower(AutoModel.from_config(config), tokenizer, text)
+    folder = text.name if isinstance(text.name, Path) else downloaded(text.name, text.revision)
+    transformer = AutoModel.from_pretrained(folder, dtype=torch.float32, **text.options)
+    return TextTower(transformer, AutoTokenizer.from_pretrained(folder).backend_tokenizer, text)
+
+
+def rebuilt_text_tower(architecture: str, text: Text) -> TextTower:
+    from tokenizers import Tokenizer
+    from transformers import AutoConfig, AutoModel
+
+    parts = json.loads(architecture)
+    transformer = AutoModel.from_config(AutoConfig.for_model(**parts["config"]), trust_remote_code=False)
+    return TextTower(transformer, Tokenizer.from_str(parts["tokenizer"]), text)
+
+
+def _word_tokenizer(captions: Sequence[str]) -> Any:
+    from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
+
+    normalizer, splitter = normalizers.BertNormalizer(), pre_tokenizers.BertPreTokenizer()
+    counts = Counter(
+        word for caption in captions for word, _ in set(splitter.pre_tokenize_str(normalizer.normalize_str(caption)))
+    )
+    # The vocabulary is saved with the weights. Rare words and numbers may be names or ids, so they stay out.
+    words = sorted(word for word, count in counts.items() if count >= 5 and word.isalpha())
+    vocabulary = {word: index for index, word in enumerate(["[PAD]", "[UNK]", "[CLS]", *words])}
+    tokenizer = Tokenizer(models.WordLevel(vocabulary, unk_token="[UNK]"))
+    tokenizer.normalizer, tokenizer.pre_tokenizer = normalizer, splitter
+    tokenizer.post_processor = processors.TemplateProcessing(single="[CLS] $A", special_tokens=[("[CLS]", 2)])
+    return tokenizer

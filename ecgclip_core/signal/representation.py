@@ -1,0 +1,80 @@
+"""What an encoder is shown of an ECG."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import TYPE_CHECKING
+
+import numpy as np
+from pydantic import Field, PositiveFloat
+
+from ecgclip_core.errors import InputError
+from ecgclip_core.settings import Component
+from ecgclip_core.signal.cleaning import Signal, clean
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+class Representation(Component):
+    def compute(self, signal: Tensor, rate_hz: float) -> Tensor:
+        """Cleaned leads [B, 12, T] to what is stored, once, for each window."""
+        raise NotImplementedError(f"{type(self).__name__} must define compute(signal, rate_hz).")
+
+    def decode(self, stored: Tensor) -> Tensor:
+        """A stored batch to the encoder's input: [B, C, H, W] in 0-1, or [B, C, T]. Runs on the training device."""
+        return stored.float()
+
+    def check(self, signal: Signal) -> None:
+        """Raises InputError, while the study is planned, if this cannot be computed from such a signal."""
+
+    def describe(self) -> str:
+        return repr(self)
+
+
+class TimeFrequency(Representation):
+    """One map for each lead, stored as 8-bit tiles and shown as a montage of 4 rows by 3 columns."""
+
+    low_hz: PositiveFloat = 0.5
+    high_hz: PositiveFloat = 40.0
+    columns: int = Field(75, ge=8, le=2000)  # time steps in a tile; three tiles span a 224-pixel image
+
+    def maps(self, signal: Tensor, rate_hz: float) -> Tensor:
+        """[B, 12, T] to [B, 12, F, columns], highest frequency first."""
+        raise NotImplementedError(f"{type(self).__name__} must define maps(signal, rate_hz).")
+
+    def check(self, signal: Signal) -> None:
+        if not self.low_hz < self.high_hz <= signal.rate_hz / 2:
+            raise InputError(
+                f"The band {self.low_hz:g}-{self.high_hz:g} Hz does not fit in a {signal.rate_hz:g} Hz signal. "
+                "Keep input.low_hz below input.high_hz, and that at most half of signal.rate_hz."
+            )
+
+    def compute(self, signal: Tensor, rate_hz: float) -> Tensor:
+        maps = self.maps(signal, rate_hz)
+        maps = maps - maps.amin((-2, -1), keepdim=True)
+        return maps.mul_(255 / maps.amax((-2, -1), keepdim=True).clamp_min(1e-6)).round_().byte()
+
+    def decode(self, stored: Tensor) -> Tensor:
+        count, _, height, width = stored.shape
+        montage = stored.reshape(count, 4, 3, height, width).transpose(2, 3).reshape(count, 1, 4 * height, 3 * width)
+        return montage.float().div_(255)
+
+
+@cache
+def shrinking_weights(steps: int, columns: int) -> np.ndarray:
+    """[steps, columns]: a bilinear resize that filters first, as Pillow's does, so that beats do not alias."""
+    ratio = steps / columns
+    distance = np.abs((np.arange(steps) + 0.5)[:, None] - (np.arange(columns) + 0.5) * ratio)
+    weights = np.clip(1 - distance / max(ratio, 1), 0, None)
+    return weights / weights.sum(0)
+
+
+def stored_inputs(windows_mv: np.ndarray, signal: Signal, representation: Representation) -> np.ndarray:
+    """[W, 12, T] in millivolts to [W, ...]. Training, scoring and prediction all come through here."""
+    import torch
+
+    # A few windows at a time stay in the processor's cache.
+    batches = torch.from_numpy(clean(windows_mv, signal)).split(8)
+    with torch.no_grad():
+        return np.concatenate([np.asarray(representation.compute(batch, signal.rate_hz)) for batch in batches])

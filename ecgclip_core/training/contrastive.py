@@ -1,0 +1,91 @@
+"""The task of matching ECGs with their captions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from ecgclip_core.errors import InputError
+from ecgclip_core.evaluation.metrics import macro_auroc
+from ecgclip_core.model.clip import Clip, record_embeddings, window_embeddings
+from ecgclip_core.model.loss import Loss
+from ecgclip_core.model.zero_shot import prompt_bank
+from ecgclip_core.text.prompts import PromptSet
+from ecgclip_core.training.examples import Windows
+from ecgclip_core.training.workers import from_every_worker, gathered, rank_and_count
+
+VALIDATION_BATCH = 256  # fixed, so that validation losses can be compared between batch sizes
+
+
+@dataclass(frozen=True)
+class Pairs:
+    windows: Windows
+    captions: Sequence[str]  # one for each record; a record with "" is not used
+
+    def usable(self) -> np.ndarray:
+        return np.flatnonzero(np.array([bool(caption) for caption in self.captions])[self.windows.owners])
+
+    def captions_of(self, indices: np.ndarray) -> list[str]:
+        return [self.captions[record] for record in self.windows.owners[indices]]
+
+
+@dataclass(frozen=True)
+class LabelledValidation:
+    """Keeps the epoch with the best zero-shot AUROC, where otherwise it is the one with the lowest loss."""
+
+    prompts: PromptSet
+    labels: np.ndarray  # [records, classes]
+    scored: np.ndarray  # [records]
+
+
+class BatchLoss(torch.nn.Module):
+    def __init__(self, clip: Clip, loss: Loss) -> None:
+        super().__init__()
+        self.clip, self.loss = clip, loss
+
+    def forward(self, batch: tuple[torch.Tensor, list[str]]) -> torch.Tensor:
+        stored, captions = batch
+        pairs = gathered(torch.stack([self.clip.embed_ecgs(stored), self.clip.embed_texts(captions)], 1))
+        with torch.autocast(pairs.device.type, enabled=False):
+            return self.loss(pairs[:, 0], pairs[:, 1], self.clip.scale())
+
+
+class ContrastiveTask:
+    def __init__(
+        self, clip: Clip, loss: Loss, train: Pairs, validation: Pairs, labelled: LabelledValidation | None = None
+    ) -> None:
+        self.clip, self.loss, self.train, self.validation, self.labelled = clip, loss, train, validation, labelled
+        self.model: torch.nn.Module = BatchLoss(clip, loss)
+        self.examples = train.usable()
+        self.size = len(self.examples)
+        if min(self.size, len(validation.usable())) < 2 * rank_and_count()[1]:
+            raise InputError("Too few training or validation records have a report to train on.")
+
+    def batch(self, indices: np.ndarray, random: np.random.Generator) -> tuple[torch.Tensor, list[str]]:
+        chosen = self.examples[indices]
+        return torch.from_numpy(self.train.windows.take(chosen)), self.train.captions_of(chosen)
+
+    @torch.no_grad()
+    def validate(self) -> dict[str, float]:
+        rank, count = rank_and_count()
+        windows, usable = self.validation.windows, self.validation.usable()
+        mine = np.array_split(np.arange(len(windows)), count)[rank]
+        ecgs = np.concatenate(from_every_worker(window_embeddings(self.clip, windows.batches(mine))))
+        # Shuffled, because neighbouring records often share a patient, and with that a report.
+        order = np.random.default_rng(0).permutation(usable)
+        batches = np.array_split(order, max(len(order) // VALIDATION_BATCH, 1))[rank::count]
+        scale = self.clip.scale()
+        losses = [
+            self.loss(scale.new_tensor(ecgs[batch]), self.clip.embed_texts(self.validation.captions_of(batch)), scale).item()
+            for batch in batches
+        ]
+        loss = float(np.concatenate(from_every_worker(losses)).mean())
+        result = {"score": -loss, "validation_loss": loss, "embedding_spread": float(np.sqrt(ecgs.var(0).sum()))}
+        if self.labelled:
+            scores = prompt_bank(self.clip, self.labelled.prompts).scores(record_embeddings(ecgs, windows.owners))
+            auroc = macro_auroc(scores[self.labelled.scored], self.labelled.labels[self.labelled.scored])
+            result |= {"score": auroc, "validation_auroc": auroc}
+        return result
