@@ -17,8 +17,8 @@ from ecgclip_core.evaluation.metrics import METRICS
 
 RARE_BELOW = 20  # positives
 
-# The variance that one case typically adds, as a share of value * (1 - value). A third is exact for AUROC at chance.
-_DISPERSION = {"auroc": 1 / 3, "auprc": 1 / 2, "f1": 1 / 2, "ece": 0.0}
+# The variance that one case typically adds, as a share of value * (1 - value). Set by simulated coverage.
+_DISPERSION = {"auroc": 0.3, "auprc": 0.2, "f1": 0.2, "ece": 0.0}
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def estimate(seeds: Sequence[Measured], metric: str, classes: Sequence[str] | No
     side = _side(seeds, metric, used)
     value, cases = float(side.values.mean()), int(side.cases.sum())
     sources = [_sampling_variance(side.deviations, side.unseen, side.cases), *_seed_variance(side.values)]
-    low, high = bounded_interval(value, half_width(sources), float(_unit_variance(value, cases)))
+    low, high = bounded_interval(value, half_width(sources), float(_unit_variance(value, cases, pad=0.1)))
     spread = float(side.values.std(ddof=1)) if len(seeds) > 1 else None
     return Estimate(value, max(low - side.excess, 0.0), min(high, 1.0), None, len(seeds), spread, left_out, rare)
 
@@ -75,13 +75,16 @@ def difference(
     a, b = _side(first, metric, used), _side(second, metric, used)
     value = float(a.values.mean() - b.values.mean())
     by_seed = [a.values - b.values] if len(first) == len(second) else [a.values, b.values]
-    unseen = (a.unseen + b.unseen) * (1 - _agreement(a, b))
+    agreement = _agreement(a, b)
+    unseen = (a.unseen + b.unseen) * (1 - agreement)
     sources = [_sampling_variance(a.deviations - b.deviations, unseen, np.minimum(a.cases, b.cases))]
     sources += [source for values in by_seed for source in _seed_variance(values)]
 
+    # Bias cancels only as far as the sides move together: a smaller slice has more of it.
+    cancelled = agreement * min(a.excess, b.excess)
+    least, most = value - (a.excess - cancelled), value + (b.excess - cancelled)
     half = half_width(sources)
-    low, high = max(value - a.excess - half, -1.0), min(value + b.excess + half, 1.0)
-    p = p_value(max(value - a.excess, -value - b.excess), sources)
+    low, high, p = max(least - half, -1.0), min(most + half, 1.0), p_value(max(least, -most), sources)
     variances = [values.var(ddof=1) for values in by_seed if len(values) > 1]
     spread = float(np.sqrt(sum(variances))) if variances else None
     return Estimate(value, low, high, p, min(len(first), len(second)), spread, left_out, rare)
@@ -121,24 +124,25 @@ def _side(seeds: Sequence[Measured], metric: str, classes: tuple[str, ...]) -> _
     # Over k cases the Bayesian bootstrap's variance is (k - 1) / (k + 1) of the true one: nothing at all for one case.
     # Scaling brings it to (k - 1) / k, and one typical case supplies the missing share.
     deviations *= (np.sqrt((cases + 1) / cases) / len(seeds)).astype(np.float32)[:, None]
-    unseen = _DISPERSION[metric] * _unit_variance(points.mean(axis=0), cases) / cases**2
+    unseen = _DISPERSION[metric] * _unit_variance(points.mean(axis=0), cases, pad=0.5) / cases**2
     excess = float(np.mean([one.excess[m, columns] for one, columns in chosen]))
     return _Side(points.mean(axis=1), deviations, cases, unseen, excess)
 
 
-def _unit_variance(value: np.ndarray | float, cases: np.ndarray | int) -> np.ndarray | float:
-    """value * (1 - value), with half a case added at each end so that a perfect score is not taken as certain."""
-    shrunk = (value * cases + 0.5) / (cases + 1)
+def _unit_variance(value: np.ndarray | float, cases: np.ndarray | int, pad: float) -> np.ndarray | float:
+    """value * (1 - value), with `pad` cases added at each end so that a perfect score is not taken as certain."""
+    shrunk = (value * cases + pad) / (cases + 2 * pad)
     return shrunk * (1 - shrunk)
 
 
 def _sampling_variance(deviations: np.ndarray, unseen: np.ndarray, cases: np.ndarray) -> Variance:
-    """The macro's variance over test sets, with Satterthwaite's degrees of freedom: few, if a rare class dominates."""
+    """The macro's variance over test sets, with Welch's degrees of freedom: few, if a rare class dominates."""
     total = float(deviations.mean(axis=0).var(ddof=1) + unseen.sum() / len(cases) ** 2)
     by_class = _covariance(deviations, deviations) + unseen
     if not by_class.any():
         return Variance(0.0, np.inf)
-    return Variance(total, float(by_class.sum() ** 2 / (by_class**2 / (cases + 1)).sum()))
+    degrees = cases + 1
+    return Variance(total, float(by_class.sum() ** 2 / (by_class**2 / (degrees + 2)).sum() - 2))
 
 
 def _seed_variance(values: np.ndarray) -> list[Variance]:
