@@ -20,7 +20,7 @@ _ALSO_NAMED = {
     "patient": "patient_id patientid subject subject_id",
     "labels": "label dx",
     "report": "report_text",
-    "split": "",
+    "split": "partition",
     "rate": "rate_hz rate_(hz) fs sampling_rate sample_rate sampling_frequency",
     "units": "unit",
     "age": "age_years age_(years)",
@@ -105,8 +105,13 @@ def _patients(path: Path, cells: Sequence[str]) -> list[str]:
     """Spellings of one id are one patient, or that patient could be on both sides of a split."""
     message = "a spreadsheet has rounded the patient id. Format the column as text and enter the ids again."
     _refuse_first(path, map(_ROUNDED.fullmatch, cells), message)
-    ids = (re.sub(r"^0*(\d+?)([.,]0)?$", r"\1", cell).casefold() for cell in cells)
-    return ["" if patient in BLANKS else patient for patient in ids]
+    return [_plain_id(cell.casefold()) for cell in cells]
+
+
+def _plain_id(text: str) -> str:
+    if number := re.fullmatch(r"(\d+|\d{1,3}(?:[.,'\s]\d{3})+)(?:[.,]0)?", text):
+        return re.sub(r"\D", "", number[1]).lstrip("0") or "0"
+    return "" if text in BLANKS else text
 
 
 def _problem(file: str, patient: str) -> str | None:

@@ -59,11 +59,11 @@ def judged(survey: pl.DataFrame, rate_hz: float, window_s: float) -> pl.DataFram
 def cohort_of(source: Source, listing: Listing, survey: pl.DataFrame) -> Cohort:
     """`survey` has a row for each of the listing's completed records."""
     usable = survey["problem"].is_null()
-    kept = survey.filter(usable)
+    kept, records = survey.filter(usable), listing.records.filter(usable)
     return Cohort(
         name=source.name,
         title=f"Synthetic {source.title}" if listing.synthetic else source.title,
-        records=listing.records.filter(usable).drop("problem").with_columns(kept["waveform"]),
+        records=records.drop("problem").with_columns(kept["waveform"]),
         excluded=listing.records.select("record", "split", reason=survey["problem"]).filter(~usable),
         tasks=listing.tasks,
         expected=len(listing.records) + sum(listing.unlisted.values()),
@@ -72,7 +72,7 @@ def cohort_of(source: Source, listing: Listing, survey: pl.DataFrame) -> Cohort:
         partial=_shortfall(listing, survey["problem"]) is not None,
         citation=listing.citation,
         mapping=listing.mapping,
-        notes=listing.notes + _notes(kept),
+        notes=listing.notes + _notes(records, kept),
         sketches=kept.select("waveform", "sketch").unique("waveform", maintain_order=True),
         patient_register=listing.patient_register,
     )
@@ -119,8 +119,10 @@ def _shortfall(listing: Listing, problems: pl.Series) -> tuple[str, int, dict[st
     return None
 
 
-def _notes(kept: pl.DataFrame) -> tuple[str, ...]:
+def _notes(records: pl.DataFrame, kept: pl.DataFrame) -> tuple[str, ...]:
+    train, validation = (records.filter(split=split)["patient"] for split in ("train", "validation"))
     counts = {
+        "Validation records of patients who are also in training": validation.is_in(train.implode()).sum(),
         "Records kept with a flat lead": (kept["flat_leads"] > 0).sum(),
         "Records kept with short gaps, which were interpolated": (kept["gap_samples"] > 0).sum(),
         "Records whose samples repeat another record's": len(kept) - kept["waveform"].n_unique(),

@@ -22,7 +22,7 @@ class Source(Component):
     private: bool = True
     path: Path | None = None  # where it is. Without it, a published data set is looked for in the data folder
 
-    # Of the sources that recognise a path, those with the highest precedence have it.
+    # Of the sources that recognise a path, the one with the highest precedence has it. 0 is a last resort.
     precedence: ClassVar[int] = 0
 
     @property
@@ -45,9 +45,8 @@ def sources_at(path: Path) -> list[Source]:
     if not path.exists():
         raise InputError(f"{path} does not exist. Name a data set's folder or a manifest.")
     found = _recognised(path)
-    whole = [source for source in found if source.precedence and source.path and _folder(source.path) == _folder(path)]
-    if whole:
-        return whole
+    if found and found[0].precedence and _is_all_of(found[0], path):
+        return found
     children = sorted(next(os.walk(path), ("", []))[1])
     parts = [source for name in children if name[0] != "." for source in _recognised(path / name)]
     if any(source.precedence for source in parts):
@@ -72,11 +71,13 @@ def _recognised(path: Path) -> list[Source]:
     for module in pkgutil.iter_modules([str(Path(__file__).with_name("sources"))]):
         importlib.import_module(f"ecgclip_core.data.sources.{module.name}")
     kinds = [kind for kind in Component.kinds.values() if issubclass(kind, Source)]
-    for precedence in sorted({kind.precedence for kind in kinds}, reverse=True):
-        if found := [source for kind in kinds if kind.precedence == precedence and (source := kind.at(path))]:
-            return sorted(found, key=lambda source: source.name)
-    return []
+    found = [source for kind in kinds if kind.precedence and (source := kind.at(path))]
+    if whole := [source for source in found if _is_all_of(source, path)]:
+        return [max(whole, key=lambda source: source.precedence)]
+    return found or [source for kind in kinds if not kind.precedence and (source := kind.at(path))][:1]
 
 
-def _folder(path: Path) -> Path:
-    return path if path.is_dir() else path.parent
+def _is_all_of(source: Source, path: Path) -> bool:
+    """As opposed to lying in a folder below `path`."""
+    places = [place if place.is_dir() else place.parent for place in (source.path or path, path)]
+    return places[0] == places[1]

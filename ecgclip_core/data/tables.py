@@ -48,9 +48,7 @@ def read_table(path: Path, required: Sequence[str], aliases: Mapping[str, str] |
                 tables.append(_frame(path, names, [cells for cells in rows[at + 1 :] if cells != row]))
                 break
     if not tables:
-        raise InputError(
-            f"{path.name} has no column named {' or '.join(nearest)}. Its header needs: {', '.join(required)}."
-        )
+        raise InputError(f"{path.name} has no column named {nearest[0]}. Its header needs: {', '.join(required)}.")
     if len(tables) > 1:
         raise InputError(f"{path.name} has {len(tables)} sheets with these columns. Join them, or keep only one.")
     return tables[0]
@@ -111,7 +109,7 @@ def _sheets(path: Path) -> Iterator[list[list[str]]]:
 
 def _text(path: Path) -> Iterator[Sequence[str]]:
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        text = path.read_text(encoding="utf-8-sig").replace("\0", "")  # fixed-width exports pad with NUL
     except UnicodeDecodeError:
         raise InputError(f'{path.name} is not UTF-8 text. Save it as "CSV UTF-8" or as .xlsx.') from None
     reader = csv.reader(io.StringIO(text), delimiter=_separator(text[:100_000]), skipinitialspace=True, strict=True)

@@ -61,6 +61,8 @@ class PtbXl(Published):
         if not (folder / "scp_statements.csv").exists():
             raise DataAbsentError(f"PTB-XL lacks scp_statements.csv, which defines its classes. {remedy}")
         table = _database(folder / self.landmark)
+        if table.is_empty():
+            raise DataAbsentError(f"PTB-XL's {self.landmark} lists no record. {remedy}")
         labels = _labels(folder / "scp_statements.csv", table["scp_codes"])
         records = table.select(
             pl.col("ecg_id").cast(pl.String).alias("record"),
