@@ -33,7 +33,7 @@ def prediction_figure(
     first = replace(ecg, signal_mv=ecg.signal_mv[:, : round(window_s * ecg.rate_hz)])
     with matplotlib.rc_context({"text.parse_math": False, "font.size": 9}):  # a prompt may hold dollar signs
         figure = Figure(figsize=(14, 9), dpi=110, layout="constrained")
-        tracing, side = figure.subfigures(1, 2, width_ratios=(2, 1))
+        tracing, side = figure.subfigures(1, 2, squeeze=False, width_ratios=(2, 1))[0]
         seen, scores = side.subfigures(2, 1, height_ratios=(3, 2))
         figure.suptitle(textwrap.fill(one_line(prediction.file) + prediction.remark, 140), fontweight="bold")
         figure.supxlabel(one_line(caveat), fontsize=8)
