@@ -56,8 +56,7 @@ class ZeroShotModel:
         embeddings = self.embeddings(ecgs)
         if prompts is None:
             return calibrated(self.bank.scores(embeddings), self.arrays["slope"], self.arrays["intercept"])
-        # Against the model's own classes, so that a prompt's score does not depend on what else was asked.
-        scores = self._bank_of(prompts).logits(embeddings) - self.bank.logits(embeddings).mean(1, keepdims=True)
+        scores = self.bank.scores_of(self._bank_of(prompts), embeddings)
         return calibrated(scores, np.ones(len(prompts)), np.zeros(len(prompts)))
 
     def _bank_of(self, prompts: Mapping[str, Sequence[str]]) -> PromptBank:

@@ -12,6 +12,12 @@ from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from ecgclip_core.errors import InputError
 
 
+class UnknownSettingError(InputError):
+    def __init__(self, message: str, path: str = "") -> None:
+        super().__init__(message)
+        self.path = path
+
+
 class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
@@ -22,15 +28,18 @@ class Settings(BaseModel):
         nested: dict[str, dict[str, Any]] = {}
         for path, value in changes.items():
             name, _, rest = path.partition(".")
-            if name not in fields or (rest and not isinstance(values[name], Settings)):
-                raise InputError(f'{type(self).__name__} has no setting "{path}". {suggestion(name, fields)}')
+            if name not in fields or (rest and not isinstance(getattr(self, name), Settings | Mapping)):
+                raise UnknownSettingError(
+                    f'{type(self).__name__} has no setting "{path}". {suggestion(name, fields)}', path
+                )
             if rest:
                 nested.setdefault(name, {})[rest] = value
             else:
                 values[name] = value
-        for name, inner in nested.items():
-            values[name] = Component.named(values[name]).changed(inner)
         try:
+            for name, inner in nested.items():
+                part = Component.named(values[name])
+                values[name] = part.changed(inner) if isinstance(part, Settings) else {**part, **inner}
             return type(self)(**values)
         except ValidationError as error:
             raise InputError(explained(error)) from None

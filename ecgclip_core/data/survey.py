@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from ecgclip_core.data.files.digest import waveform_digest
 from ecgclip_core.data.files.read import UnreadableError, read_ecg, record_files
 from ecgclip_core.data.sketch import sketch
 
@@ -83,10 +84,8 @@ def _read(file: str, rate_hz: float | None, units: str | None) -> dict[str, Any]
         ecg = read_ecg(file, rate_hz, units)
     except UnreadableError as error:
         return {"problem": error.cause}
-    digest = hashlib.sha256(repr(ecg.rate_hz).encode())
-    digest.update(np.ascontiguousarray(ecg.signal_mv).data)
     return {
-        "waveform": digest.hexdigest()[:32],
+        "waveform": waveform_digest(ecg),
         "sketch": sketch(ecg),
         "found_rate_hz": ecg.rate_hz,
         "duration_s": ecg.duration_s,

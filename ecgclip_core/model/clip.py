@@ -24,7 +24,9 @@ class Clip(nn.Module):
         super().__init__()
         self.spec, self.text_width = spec, text_width
         samples = round(spec.signal.rate_hz * spec.signal.window_s)
-        blank = spec.input.decode(torch.from_numpy(stored_inputs(np.zeros((1, 12, samples), np.float32), spec.signal, spec.input)))
+        blank = spec.input.decode(
+            torch.from_numpy(stored_inputs(np.zeros((1, 12, samples), np.float32), spec.signal, spec.input))
+        )
         self.ecg_tower = spec.encoder.build(tuple(blank.shape[1:]), pretrained)
         with torch.no_grad():
             ecg_width = self.ecg_tower.eval()(blank).shape[1]

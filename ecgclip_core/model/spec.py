@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import Field, PositiveInt, field_validator
+from pydantic import Field, PositiveInt, field_validator, model_validator
 
 from ecgclip_core.model.encoder import Encoder
 from ecgclip_core.model.hub import pinned_revision
@@ -28,6 +28,12 @@ class Text(Settings):
     @classmethod
     def _folder_is_a_path(cls, name: str | Path | None) -> str | Path | None:
         return Path(name).resolve() if name and Path(name, "config.json").is_file() else name
+
+    @model_validator(mode="after")
+    def _frozen_is_pretrained(self) -> Self:
+        if self.frozen and self.name is None:
+            raise ValueError("A text tower from scratch cannot be frozen. Set text.name, or text.frozen=false.")
+        return self
 
     def pinned(self) -> Self:
         if not isinstance(self.name, str):

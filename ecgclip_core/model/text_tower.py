@@ -29,6 +29,8 @@ class TextTower(nn.Module):
         tokenizer.enable_truncation(text.max_tokens)
         self.transformer, self.tokenizer, self.pooling = transformer, tokenizer, text.pooling
         self.width: int = transformer.config.hidden_size
+        self.frozen = text.frozen
+        self.requires_grad_(not text.frozen)
 
     def forward(self, texts: Sequence[str]) -> Tensor:
         """Texts of similar length go through together, so that little of the work is padding."""
@@ -37,6 +39,9 @@ class TextTower(nn.Module):
         edges = np.linspace(0, len(order), -(-len(order) // TEXTS_PER_PASS) + 1).astype(int)
         features = torch.cat([self._encode([tokens[i] for i in order[start:end]]) for start, end in pairwise(edges)])
         return features[np.argsort(order)]
+
+    def train(self, mode: bool = True) -> TextTower:
+        return super().train(mode and not self.frozen)
 
     def _encode(self, tokens: list[list[int]]) -> Tensor:
         longest, pad = len(tokens[-1]), self.transformer.config.pad_token_id or 0
@@ -72,13 +77,14 @@ class FeatureTable(nn.Module):
 
 def new_text_tower(text: Text, captions: Sequence[str] = ()) -> TextTower:
     """The tower before training. One from scratch takes its vocabulary from `captions`."""
-    from transformers import AutoModel, AutoTokenizer, BertConfig
+    from transformers import AutoModel, AutoTokenizer, BertConfig, logging
 
     if text.name is None:
         tokenizer = _word_tokenizer(captions)
         config = BertConfig(vocab_size=tokenizer.get_vocab_size(), **TINY_BERT | text.options)
         return TextTower(AutoModel.from_config(config), tokenizer, text)
     folder = text.name if isinstance(text.name, Path) else downloaded(text.name, text.revision)
+    logging.disable_progress_bar()
     transformer = AutoModel.from_pretrained(folder, dtype=torch.float32, **text.options)
     return TextTower(transformer, AutoTokenizer.from_pretrained(folder).backend_tokenizer, text)
 

@@ -9,54 +9,51 @@ from typing import Any
 
 import numpy as np
 import torch
-from pydantic import ValidationError
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
+from safetensors import safe_open
+from safetensors.torch import load_file, save
 
-from ecgclip_core.errors import InputError
 from ecgclip_core.model.clip import Clip
-from ecgclip_core.model.spec import ModelSpec
+from ecgclip_core.model.header import WEIGHTS_FORMAT, spec_of, weights_header
+from ecgclip_core.model.spec import Text
 from ecgclip_core.model.text_tower import TextTower, new_text_tower, rebuilt_text_tower
-from ecgclip_core.settings import explained, plain
-
-WEIGHTS_FORMAT = 1
+from ecgclip_core.settings import plain
 
 
-def weights_bytes(
-    model: Clip, header: Mapping[str, Any] | None = None, arrays: Mapping[str, np.ndarray] | None = None
-) -> bytes:
-    """A frozen text tower is left out unless it is attached. `header` and `arrays` come back from `WeightsFile`."""
-    tensors = {f"model.{name}": tensor.cpu().contiguous() for name, tensor in model.state_dict().items()}
-    tensors |= {f"array.{name}": torch.tensor(array).contiguous() for name, array in (arrays or {}).items()}
-    spec = plain(model.spec)
+def _text_tensors(tower: TextTower) -> dict[str, torch.Tensor]:
+    architecture = torch.frombuffer(bytearray(tower.architecture().encode()), dtype=torch.uint8)
+    return {"text_architecture": architecture} | tower.state_dict(prefix="model.text_tower.")
+
+
+def _file_bytes(tensors: Mapping[str, torch.Tensor], header: Mapping[str, Any]) -> bytes:
+    return save({name: tensor.cpu().contiguous() for name, tensor in tensors.items()}, {"ecgclip": json.dumps(header)})
+
+
+def weights_bytes(model: Clip) -> bytes:
+    """A frozen text tower, for which a table of features stood in, is named and not included."""
+    tensors = model.state_dict(prefix="model.")
     if isinstance(model.text_tower, TextTower):
-        tensors["text_architecture"] = torch.frombuffer(bytearray(model.text_tower.architecture().encode()), dtype=torch.uint8)
-        if isinstance(model.spec.text.name, Path):
-            spec["text"]["name"] = model.spec.text.name.name
-    facts = {"format": WEIGHTS_FORMAT, "spec": spec, "text_width": model.text_width, **(header or {})}
-    return save(tensors, {"ecgclip": json.dumps(facts)})
+        tensors |= _text_tensors(model.text_tower)
+    return _file_bytes(tensors, {"format": WEIGHTS_FORMAT, "spec": plain(model.spec), "text_width": model.text_width})
 
 
-def weights_header(path: str | Path) -> dict[str, Any]:
-    try:
-        with safe_open(path, "numpy") as file:
-            header = json.loads((file.metadata() or {})["ecgclip"])
-    except (OSError, SafetensorError, KeyError) as error:
-        cause = "it was not written by ecgclip" if isinstance(error, KeyError) else error
-        raise InputError(f"{path} is not a model: {cause}. Name a .safetensors file from `ecgclip export`.") from None
-    if header["format"] > WEIGHTS_FORMAT:
-        raise InputError(f"{path} has format {header['format']}, from a later ecgclip. Upgrade to open it.")
-    return header
+def released_bytes(path: str | Path, facts: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> bytes:
+    """Stored weights with all that inference needs. It builds no ECG tower, so it works without a user's own classes."""
+    header, tensors = weights_header(path), load_file(path)
+    text = Text(**header["spec"]["text"])
+    if "text_architecture" not in tensors:
+        tensors |= _text_tensors(new_text_tower(text))
+    if isinstance(text.name, Path):
+        header["spec"]["text"]["name"] = text.name.name
+    return _file_bytes(
+        tensors | {f"array.{name}": torch.tensor(array) for name, array in arrays.items()}, {**header, **facts}
+    )
 
 
 class WeightsFile:
     def __init__(self, path: str | Path) -> None:
         self.header = weights_header(path)
         self.file = safe_open(path, "pt")
-        try:
-            self.spec = ModelSpec(**self.header["spec"])
-        except ValidationError as error:
-            raise InputError(f"{path}: {explained(error)}") from None
+        self.spec = spec_of(path)
 
     def tensors(self, prefix: str, but: str | tuple[str, ...] = ()) -> dict[str, torch.Tensor]:
         names = [name for name in self.file.keys() if name.startswith(prefix) and not name.startswith(but)]  # noqa: SIM118

@@ -27,12 +27,18 @@ class PromptBank:
         others = logits.shape[1] - 1
         return logits - (logits.sum(1, keepdims=True) - logits) / max(others, 1)
 
+    def scores_of(self, extra: PromptBank, embeddings: np.ndarray) -> np.ndarray:
+        """[N, extra classes], each against these classes, so that it does not depend on what else was asked."""
+        return extra.logits(embeddings) - self.logits(embeddings).mean(1, keepdims=True)
+
 
 @torch.no_grad()
 def prompt_bank(model: Clip, prompts: PromptSet) -> PromptBank:
     model.eval()
     phrases = [texts for class_phrases in prompts.values() for texts in class_phrases]
-    embeddings = model.embed_texts([text for texts in phrases for text in texts]).split([len(texts) for texts in phrases])
+    embeddings = model.embed_texts([text for texts in phrases for text in texts]).split(
+        [len(texts) for texts in phrases]
+    )
     directions = torch.nn.functional.normalize(torch.stack([part.mean(0) for part in embeddings]), dim=-1)
     owners = np.repeat(np.arange(len(prompts)), [len(class_phrases) for class_phrases in prompts.values()])
     return PromptBank((directions * model.scale()).cpu().numpy(), owners)

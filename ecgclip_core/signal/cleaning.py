@@ -25,7 +25,11 @@ def filter_sections(rate_hz: float, highpass_hz: float | None, notch_hz: float |
     """Second-order sections [n, 6]: a second-order Butterworth high-pass and a notch of quality 30."""
     from scipy.signal import butter, iirnotch
 
-    sections = [np.array([1.0, 0, 0, 1, 0, 0])] if not highpass_hz else [butter(2, highpass_hz, "high", fs=rate_hz, output="sos")[0]]
+    sections = (
+        [np.array([1.0, 0, 0, 1, 0, 0])]
+        if not highpass_hz
+        else [butter(2, highpass_hz, "high", fs=rate_hz, output="sos")[0]]
+    )
     if notch_hz and notch_hz < rate_hz / 2:
         sections.append(np.concatenate(iirnotch(notch_hz, 30, fs=rate_hz)))
     elif notch_hz == rate_hz / 2:

@@ -28,6 +28,10 @@ class Representation(Component):
     def check(self, signal: Signal) -> None:
         """Raises InputError, while the study is planned, if this cannot be computed from such a signal."""
 
+    def stored_bytes(self, signal: Signal) -> int:
+        """Roughly, for one window: what a plan's disk needs are estimated from."""
+        return round(24 * signal.rate_hz * signal.window_s)
+
     def describe(self) -> str:
         return repr(self)
 

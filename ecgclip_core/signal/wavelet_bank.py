@@ -59,7 +59,9 @@ def wavelet_bands(
         width = length if passes.all() else 2 * max(passes.argmin(), passes[::-1].argmin())
         # Taking the magnitude adds harmonics. This margin keeps their aliases out of what a tile can show.
         needed = 1.6 * width + 2.5 * columns * length / samples
-        size = min(n for n in (length, *(base << shift for base in (2, 3) for shift in range(16))) if n >= min(needed, length))
+        size = min(
+            n for n in (length, *(base << shift for base in (2, 3) for shift in range(16))) if n >= min(needed, length)
+        )
         bins = (peak + np.arange(size) - size // 2) % length
         rows.append((length, size, bins, response[bins] / length))
 

@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from ecgclip_core.settings import Component
 from ecgclip_core.text.glossary import ABBREVIATIONS
+
+if TYPE_CHECKING:
+    from polars import DataFrame
 
 
 class Captions(Component):
@@ -15,9 +19,9 @@ class Captions(Component):
     expand_abbreviations: bool = True
     glossary: dict[str, str] = {}  # the user's own abbreviations, beside or instead of the built-in ones
 
-    def column(self) -> str:
-        """The column of the cohort that captions are made from."""
-        return "report"
+    def sources(self, records: DataFrame) -> list[str]:
+        """What each record's caption is made from. Only this enters a model's id, so it is all that training can see."""
+        return records["report"].to_list()
 
     def supervision(self) -> str:
         return "zero-shot, trained on reports"

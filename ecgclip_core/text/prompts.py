@@ -48,7 +48,9 @@ PromptSet = dict[str, list[list[str]]]
 
 
 class Prompts(Settings):
-    templates: tuple[str, ...] = Field(("{}", "{}.", "findings consistent with {}.", "the tracing shows {}."), min_length=1)
+    templates: tuple[str, ...] = Field(
+        ("{}", "{}.", "findings consistent with {}.", "the tracing shows {}."), min_length=1
+    )
     phrases: dict[str, dict[str, tuple[str, ...]]] = {}  # task -> class -> phrases, in place of the class's name
 
     @field_validator("templates")

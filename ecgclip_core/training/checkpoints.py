@@ -74,7 +74,9 @@ def restore_checkpoint(state: TrainingState, shelf: Shelf) -> None:
         index, moment = key.split("/")
         # The fused optimizer walks memory in order, so a moment needs its parameter's layout (channels-last) back.
         like = parameters[int(index)]
-        moments.setdefault(int(index), {})[moment] = tensor if moment == "step" else torch.empty_like(like).copy_(tensor)
+        moments.setdefault(int(index), {})[moment] = (
+            tensor if moment == "step" else torch.empty_like(like).copy_(tensor)
+        )
     state.optimizer.load_state_dict(state.optimizer.state_dict() | {"state": moments})
     facts = json.loads(tensors["facts"].numpy().tobytes())
     state.history = facts["history"]

@@ -37,7 +37,7 @@ class LabelledValidation:
     """Keeps the epoch with the best zero-shot AUROC, where otherwise it is the one with the lowest loss."""
 
     prompts: PromptSet
-    labels: np.ndarray  # [records, classes]
+    labels: np.ndarray  # [scored records, classes]
     scored: np.ndarray  # [records]
 
 
@@ -79,13 +79,15 @@ class ContrastiveTask:
         batches = np.array_split(order, max(len(order) // VALIDATION_BATCH, 1))[rank::count]
         scale = self.clip.scale()
         losses = [
-            self.loss(scale.new_tensor(ecgs[batch]), self.clip.embed_texts(self.validation.captions_of(batch)), scale).item()
+            self.loss(
+                scale.new_tensor(ecgs[batch]), self.clip.embed_texts(self.validation.captions_of(batch)), scale
+            ).item()
             for batch in batches
         ]
         loss = float(np.concatenate(from_every_worker(losses)).mean())
         result = {"score": -loss, "validation_loss": loss, "embedding_spread": float(np.sqrt(ecgs.var(0).sum()))}
         if self.labelled:
             scores = prompt_bank(self.clip, self.labelled.prompts).scores(record_embeddings(ecgs, windows.owners))
-            auroc = macro_auroc(scores[self.labelled.scored], self.labelled.labels[self.labelled.scored])
+            auroc = macro_auroc(scores[self.labelled.scored], self.labelled.labels)
             result |= {"score": auroc, "validation_auroc": auroc}
         return result

@@ -20,7 +20,9 @@ class Windows:
 
     def take(self, indices: np.ndarray) -> np.ndarray:
         holders = np.searchsorted(self.starts, indices, side="right") - 1
-        return np.stack([self.shards[shard][row] for shard, row in zip(holders, indices - self.starts[holders], strict=True)])
+        return np.stack(
+            [self.shards[shard][row] for shard, row in zip(holders, indices - self.starts[holders], strict=True)]
+        )
 
     def batches(self, indices: np.ndarray | None = None, size: int = 64) -> Iterator[np.ndarray]:
         chosen = np.arange(len(self)) if indices is None else indices

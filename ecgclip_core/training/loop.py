@@ -65,7 +65,9 @@ def new_state(model: torch.nn.Module, training: Training, device: torch.device) 
     return TrainingState(model, torch.optim.AdamW(groups, training.learning_rate, fused=True), scaler)
 
 
-def train_step(model: torch.nn.Module, batch: Any, state: TrainingState, training: Training, device: torch.device) -> float:
+def train_step(
+    model: torch.nn.Module, batch: Any, state: TrainingState, training: Training, device: torch.device
+) -> float:
     half = HALF_TYPES.get(training.resolved_precision())
     with torch.autocast(device.type, half, enabled=half is not None):
         loss = model(batch)
@@ -104,7 +106,11 @@ def fit(
         restore_checkpoint(state, shelf)
         if len(set(from_every_worker(len(state.history)))) > 1:
             raise OSError("The workers see different checkpoints. The store must be the same on every node.")
-    model = DistributedDataParallel(task.model, broadcast_buffers=False, gradient_as_bucket_view=True) if count > 1 else task.model
+    model = (
+        DistributedDataParallel(task.model, broadcast_buffers=False, gradient_as_bucket_view=True)
+        if count > 1
+        else task.model
+    )
     batch_size = min(training.batch_size, task.size - task.size % count)
     steps_per_epoch = task.size // batch_size
     steps = steps_per_epoch * training.epochs
@@ -129,7 +135,9 @@ def fit(
         model.eval()
         validation = task.validate()
         if not math.isfinite(validation["score"]):
-            raise DivergedError(f"The validation score is {validation['score']} after epoch {epoch + 1}. Lower train.learning_rate.")
+            raise DivergedError(
+                f"The validation score is {validation['score']} after epoch {epoch + 1}. Lower train.learning_rate."
+            )
         costs = {"seconds": time.perf_counter() - started, "data_wait_seconds": waited_s}
         state.history.append({"epoch": epoch + 1, "train_loss": float(np.mean(losses)), **validation, **costs})
         if state.best_epoch() == epoch + 1:

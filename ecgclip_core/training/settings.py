@@ -23,7 +23,9 @@ class Training(Settings):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.batch_size % self.workers:
-            raise ValueError(f"train.batch_size ({self.batch_size}) must be a multiple of train.workers ({self.workers}).")
+            raise ValueError(
+                f"train.batch_size ({self.batch_size}) must be a multiple of train.workers ({self.workers})."
+            )
         if self.precision == "fp16" and self.device == "cpu":
             raise ValueError("train.precision=fp16 needs a GPU. On CPUs use fp32 or bf16.")
         return self

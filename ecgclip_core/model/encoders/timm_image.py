@@ -26,7 +26,9 @@ class TimmImage(Encoder):
         if not self.pretrained:
             return self
         if "." not in self.name:
-            raise InputError(f'Name the weights in full, as in "resnet50.a1_in1k", not "{self.name}", or set encoder.pretrained=false.')
+            raise InputError(
+                f'Name the weights in full, as in "resnet50.a1_in1k", not "{self.name}", or set encoder.pretrained=false.'
+            )
         return self.changed({"revision": pinned_revision(f"timm/{self.name}", self.revision)})
 
     def build(self, shape: tuple[int, ...], pretrained: bool) -> Module:
@@ -35,7 +37,9 @@ class TimmImage(Encoder):
         from ecgclip_core.model.image_tower import ImageTower
 
         if len(shape) != 3:
-            raise InputError(f"{self.name} takes images, but the input has the shape {shape}. Use an encoder such as ResNet1d.")
+            raise InputError(
+                f"{self.name} takes images, but the input has the shape {shape}. Use an encoder such as ResNet1d."
+            )
         options = {"num_classes": 0, "in_chans": 3 if self.rgb else shape[0]} | self.options
         if pretrained and self.pretrained:
             folder = downloaded(f"timm/{self.name}", self.revision)

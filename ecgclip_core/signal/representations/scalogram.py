@@ -10,6 +10,8 @@ from ecgclip_core.signal.representation import TimeFrequency
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from ecgclip_core.signal.cleaning import Signal
+
 
 class Scalogram(TimeFrequency):
     """The continuous wavelet transform, at geometrically spaced frequencies."""
@@ -23,6 +25,9 @@ class Scalogram(TimeFrequency):
         frequencies_hz = tuple(np.geomspace(self.high_hz, self.low_hz, self.scales))
         bands = wavelet_bands(self.wavelet, frequencies_hz, rate_hz, signal.shape[-1], self.columns, signal.device)
         return log_scalogram(signal, bands)
+
+    def stored_bytes(self, signal: Signal) -> int:
+        return 12 * self.scales * self.columns
 
     def describe(self) -> str:
         return f"scalogram montage ({self.wavelet}, {self.scales} scales, {self.low_hz:g}-{self.high_hz:g} Hz)"

@@ -11,6 +11,8 @@ from ecgclip_core.signal.representation import TimeFrequency, shrinking_weights
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from ecgclip_core.signal.cleaning import Signal
+
 
 class Spectrogram(TimeFrequency):
     """The short-time Fourier transform with a Hann window, in frames centred on multiples of the hop."""
@@ -27,6 +29,9 @@ class Spectrogram(TimeFrequency):
         real, imaginary = (padded.unfold(-1, width, hop).contiguous() @ basis).square_().chunk(2, -1)
         maps = (real + imaginary).sqrt_().log1p_()
         return maps.mT @ signal.new_tensor(shrinking_weights(maps.shape[-2], self.columns))
+
+    def stored_bytes(self, signal: Signal) -> int:
+        return 12 * round((self.high_hz - self.low_hz) * self.window_s) * self.columns
 
     def describe(self) -> str:
         return f"spectrogram montage ({self.window_s:g} s Hann window, {self.low_hz:g}-{self.high_hz:g} Hz)"

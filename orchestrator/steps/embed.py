@@ -1,0 +1,44 @@
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from safetensors.numpy import save
+
+from orchestrator.engine.step import Facts, Job, Needs, Step
+from orchestrator.steps.inputs import Inputs, stored_windows
+from orchestrator.steps.train import WEIGHTS
+
+EMBEDDINGS = "embeddings.safetensors"
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Embed(Step):
+    """One unit vector for each record."""
+
+    kind = "embed"
+    model: Step
+    windows: Inputs
+    on_gpu: bool
+
+    def run(self, job: Job) -> Facts:
+        from ecgclip_core.model.clip import record_embeddings, window_embeddings
+        from ecgclip_core.model.weights import WeightsFile
+
+        with job.results[self.model].files.on_disk(WEIGHTS) as path:
+            model = WeightsFile(path).model().to(job.device)
+        windows = stored_windows(job.results[self.windows])
+        embeddings = record_embeddings(window_embeddings(model, windows.batches()), windows.owners)
+        job.output.write(EMBEDDINGS, save({"embeddings": embeddings}))
+        return {}
+
+    def needs(self) -> Needs:
+        return Needs(gpus=int(self.on_gpu))
+
+    def disk_bytes(self) -> int:
+        return len(self.windows.records.value) * 2048
+
+    def pace(self) -> tuple[Any, float]:
+        return (repr(getattr(getattr(self.model, "spec", None), "encoder", None)), self.on_gpu), len(
+            self.windows.records.value
+        )

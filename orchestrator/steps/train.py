@@ -1,0 +1,178 @@
+"""Steps whose result is a model's weights."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ecgclip_core.errors import InputError
+from ecgclip_core.model.header import spec_of
+from ecgclip_core.model.hub import downloaded
+from ecgclip_core.model.loss import Loss
+from ecgclip_core.model.spec import ModelSpec
+from ecgclip_core.settings import flat, plain
+from ecgclip_core.training.settings import Training
+from orchestrator.engine.step import Data, Facts, GroupStep, Job, Needs, Step
+from orchestrator.steps.inputs import Inputs, stored_windows
+from orchestrator.steps.texts import MakeCaptions, TextFeatures, feature_table
+
+if TYPE_CHECKING:
+    from ecgclip_core.model.clip import Clip
+    from ecgclip_core.training.loop import Progress
+
+WEIGHTS = "weights.safetensors"
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Train(GroupStep):
+    kind = "train"
+    spec: ModelSpec
+    loss: Loss
+    training: Training
+    train: Inputs
+    validation: Inputs
+    captions: MakeCaptions
+    features: tuple[TextFeatures, ...]  # of a frozen text tower
+    init_from: Path | None
+    selection: Data[dict[str, Any]] | None  # the arguments of LabelledValidation
+
+    def run(self, job: Job) -> Facts:
+        import torch
+
+        from ecgclip_core.model.weights import weights_bytes
+        from ecgclip_core.training.contrastive import ContrastiveTask, LabelledValidation, Pairs
+        from ecgclip_core.training.loop import fit
+        from ecgclip_core.training.workers import rank_and_count
+
+        captions = job.results[self.captions].files.read_json("captions.json")
+        torch.manual_seed(self.training.seed)
+        clip = self._new_model(job, captions["train"])
+        task = ContrastiveTask(
+            clip,
+            self.loss,
+            Pairs(stored_windows(job.results[self.train]), captions["train"]),
+            Pairs(stored_windows(job.results[self.validation]), captions["validation"]),
+            LabelledValidation(**self.selection.value) if self.selection else None,
+        )
+        leads = rank_and_count()[0] == 0
+
+        def watch(progress: Progress) -> None:
+            if leads:
+                job.report(progress.share, {"history": progress.history}, now=progress.epoch_ended)
+
+        state = fit(task, self.training, torch.device(job.device), job.work, watch)
+        if leads:
+            job.output.write(WEIGHTS, weights_bytes(clip))
+        return {
+            "history": state.history,
+            "best_epoch": state.best_epoch(),
+            "parameters": sum(parameter.numel() for parameter in clip.parameters()),
+            "examples": task.size,
+            "seconds": sum(epoch["seconds"] for epoch in state.history),  # with those before any interruption
+        }
+
+    def _new_model(self, job: Job, captions: list[str]) -> Clip:
+        from ecgclip_core.model.clip import Clip
+        from ecgclip_core.model.text_tower import new_text_tower
+        from ecgclip_core.model.weights import WeightsFile
+
+        if self.init_from:
+            weights = WeightsFile(self.init_from)
+            clip = weights.model()
+            clip.text_tower = weights.text_tower()
+            return clip
+        text = (
+            feature_table(job.results[step] for step in self.features)
+            if self.features
+            else new_text_tower(self.spec.text, captions)
+        )
+        clip = Clip(self.spec, text.width, pretrained=True, temperature=self.loss.temperature)
+        clip.text_tower = text
+        return clip
+
+    def check(self) -> None:
+        if self.init_from:
+            ours, theirs = flat(plain(self.spec)), flat(plain(spec_of(self.init_from)))
+            if differing := sorted(name for name in ours | theirs if ours.get(name) != theirs.get(name)):
+                raise InputError(
+                    f'"{self.label}" cannot start from {self.init_from.name}: they differ in {", ".join(differing[:5])}. '
+                    "Take the recipe from the weights with --init-from FILE, or recipe.starting_from(FILE) in a study."
+                )
+            return
+        if isinstance(self.spec.text.name, str):
+            downloaded(self.spec.text.name, self.spec.text.revision)
+        check_ecg_tower(self.spec, self.label)
+
+    def reads(self) -> list[str]:
+        return [str(path) for path in (self.init_from, self.spec.text.name) if isinstance(path, Path)]
+
+    def needs(self) -> Needs:
+        return Needs(self.training.workers, self.training.threads, int(self.training.device == "gpu"))
+
+    def disk_bytes(self) -> int:
+        """Roughly, without building the model: a base-size text tower and any pretrained image tower."""
+        tuned_text = self.spec.text.name is not None and not self.spec.text.frozen
+        return 440_000_000 * tuned_text + (
+            200_000_000 if getattr(self.spec.encoder, "pretrained", False) else 5_000_000
+        )
+
+    def pace(self) -> tuple[Any, float]:
+        model = self.spec.encoder, self.spec.text, type(self.spec.input).__name__, self.spec.signal.rate_hz
+        return repr((model, self.needs(), self.training.precision)), self.training.epochs * len(
+            self.train.records.value
+        )
+
+
+_checked: set[str] = set()
+
+
+def check_ecg_tower(spec: ModelSpec, label: str) -> None:
+    """Builds it once, which also downloads its weights."""
+    from ecgclip_core.model.clip import Clip
+
+    key = repr((spec.signal, spec.input, spec.encoder))
+    if key not in _checked:
+        try:
+            Clip(spec, 8, pretrained=True)
+        except InputError:
+            raise
+        except Exception as error:
+            raise InputError(f'The ECG encoder of "{label}" cannot be built for its input: {error}') from error
+        _checked.add(key)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Untrained(Step):
+    """The ECG tower as it is before any training on ECGs."""
+
+    kind = "untrained"
+    spec: ModelSpec
+    seed: int
+
+    def run(self, job: Job) -> Facts:
+        import torch
+
+        from ecgclip_core.model.clip import Clip
+        from ecgclip_core.model.weights import weights_bytes
+
+        torch.manual_seed(self.seed)
+        job.output.write(WEIGHTS, weights_bytes(Clip(self.spec, 8, pretrained=True)))
+        return {}
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class GivenWeights(Step):
+    kind = "weights"
+    file: Path
+    spec: ModelSpec  # brings its components' code into the id
+
+    def run(self, job: Job) -> Facts:
+        job.output.write(WEIGHTS, self.file.read_bytes())
+        return {}
+
+    def reads(self) -> list[str]:
+        return [str(self.file)]
+
+    def disk_bytes(self) -> int:
+        return self.file.stat().st_size

@@ -1,0 +1,172 @@
+"""Opens each cohort once, and cuts it into the arguments of steps."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+import polars as pl
+
+from ecgclip_core.data.cohort import SPLITS, Cohort, Split, label_matrix
+from ecgclip_core.data.leakage import refuse_leaks
+from ecgclip_core.data.opening import open_cohort
+from ecgclip_core.data.source import Source
+from ecgclip_core.errors import DataAbsentError, InputError
+from ecgclip_core.signal.cleaning import Signal
+from orchestrator.engine.step import Data
+from orchestrator.records import CohortSummary
+from orchestrator.steps.score import Labels
+from orchestrator.study.options import Options
+
+Value = TypeVar("Value")
+MAIN_TASK = "superclass"
+LISTED_EXCLUSIONS = 50
+
+
+def data_of(value: Value, *content: Any) -> Data[Value]:
+    """`content` is what identifies the value, where that is not all of it."""
+
+    def encoded(item: Any) -> Any:
+        if isinstance(item, np.ndarray):
+            raw = "\0".join(item.tolist()).encode() if item.dtype.kind in "OU" else item.tobytes()
+            return [item.shape, hashlib.sha256(raw).hexdigest()]
+        return vars(item)
+
+    return Data(value, hashlib.sha256(json.dumps(content or value, default=encoded).encode()).hexdigest()[:32])
+
+
+def tasks_of(cohort: Cohort) -> dict[str, tuple[str, ...]]:
+    return {task: classes for task, classes in cohort.tasks.items() if task != "strict" and classes}
+
+
+@cache
+def records_of(cohort: Cohort, split: Split) -> pl.DataFrame:
+    records = cohort.split(split)
+    if records.is_empty():
+        raise InputError(
+            f"{cohort.title} has no usable records in its {split} split. `ecgclip data check` shows the splits."
+        )
+    return records
+
+
+@cache
+def files_of(cohort: Cohort, split: Split) -> Data[pl.DataFrame]:
+    records = records_of(cohort, split).select("file", "rate_hz", "units", "waveform")
+    return data_of(records, records["waveform"].to_numpy())
+
+
+@cache
+def labels_of(cohort: Cohort, split: Split) -> Data[Labels]:
+    records = records_of(cohort, split)
+    scored = records.filter("scored")
+    of_task = {task: label_matrix(scored, task, classes) for task, classes in tasks_of(cohort).items()}
+    return data_of(Labels(records["scored"].to_numpy(), scored["patient"].to_numpy(), of_task))
+
+
+class Cohorts:
+    def __init__(self, options: Options, cache_dir: Path, say: Callable[[str], None]) -> None:
+        self.options, self.cache_dir, self.say = options, cache_dir, say
+        self.opened: dict[tuple[str, float, float, bool], tuple[Source, Cohort | DataAbsentError]] = {}
+        self._checked: set[tuple[Cohort, Cohort | None]] = set()
+
+    def training(self, source: Source, signal: Signal) -> Cohort:
+        cohort = self._open(source, signal, external=False)
+        if MAIN_TASK not in tasks_of(cohort):
+            raise InputError(f"{cohort.title} has no labels, so nothing can be measured on it. Add a `labels` column.")
+        self._refuse_leaks(cohort, None)
+        return cohort
+
+    def external(self, source: Source, signal: Signal, training: Cohort) -> Cohort:
+        cohort = self._open(source, signal, external=True)
+        self._refuse_leaks(training, cohort)
+        return cohort
+
+    def _refuse_leaks(self, training: Cohort, other: Cohort | None) -> None:
+        if (training, other) not in self._checked:
+            refuse_leaks(training, [other] if other else [])
+            self._checked.add((training, other))
+
+    def _open(self, source: Source, signal: Signal, *, external: bool) -> Cohort:
+        key = repr(source), signal.rate_hz, signal.window_s, external
+        if key not in self.opened:
+            announced = False
+
+            def announce(done: int, total: int) -> None:
+                nonlocal announced
+                if total > 2000 and not announced:
+                    announced = True
+                    self.say(f"Checking {total:,} records of {source.title}. Later runs skip this.")
+
+            try:
+                self.opened[key] = (
+                    source,
+                    open_cohort(
+                        source,
+                        self.options.data,
+                        rate_hz=signal.rate_hz,
+                        window_s=signal.window_s,
+                        splits=SPLITS[:2] if self.options.validation_only else SPLITS,
+                        external=external,
+                        accept_partial=source.name in self.options.accept_partial,
+                        cache_dir=self.cache_dir,
+                        progress=announce,
+                    ),
+                )
+            except DataAbsentError as error:
+                self.opened[key] = source, error
+        cohort = self.opened[key][1]
+        if isinstance(cohort, DataAbsentError):
+            raise DataAbsentError(str(cohort))
+        return cohort
+
+    def names(self) -> list[str]:
+        return sorted({source.name for source, _ in self.opened.values()})
+
+    def usable(self) -> list[Cohort]:
+        return [cohort for _, cohort in self.opened.values() if isinstance(cohort, Cohort)]
+
+    def summaries(self) -> tuple[CohortSummary, ...]:
+        """A cohort that is read at several rates is described once, unless a rate leaves out other records."""
+        found: dict[tuple[str, bool, int], CohortSummary] = {}
+        for (_, rate_hz, _, external), (source, cohort) in self.opened.items():
+            use: Literal["training", "external"] = "external" if external else "training"
+            seen = any(key[:2] == (source.name, external) for key in found)
+            if isinstance(cohort, Cohort):
+                summary = self._summary(cohort, use)
+                retitled = summary.model_copy(update={"title": f"{cohort.title} at {rate_hz:g} Hz"})
+                found.setdefault((source.name, external, len(cohort.records)), retitled if seen else summary)
+            elif not seen:
+                found[source.name, external, 0] = CohortSummary(
+                    name=source.name, title=source.title, use=use, private=source.private, absent=str(cohort)
+                )
+        return tuple(found.values())
+
+    def _summary(self, cohort: Cohort, use: Literal["training", "external"]) -> CohortSummary:
+        scored = cohort.records.filter("scored")
+        reported = scored.filter(pl.col("split") == ("test" if use == "external" else self.options.split))
+        classes = cohort.tasks.get(MAIN_TASK, ())
+        positives = label_matrix(reported, MAIN_TASK, classes).sum(0).tolist() if classes else []
+        patients = Counter(scored.unique(["split", "patient"])["split"].to_list())
+        kept, counted = Counter(cohort.records["split"].to_list()), Counter(scored["split"].to_list())
+        splits = [split for split in SPLITS if kept[split]]
+        return CohortSummary(
+            **{
+                name: getattr(cohort, name) for name in ("name", "title", "synthetic", "private", "partial", "citation")
+            },
+            use=use,
+            expected=cohort.expected,
+            kept={split: kept[split] for split in splits},
+            scored={split: counted[split] for split in splits},
+            patients={split: patients[split] for split in splits},
+            positives=dict(zip(classes, positives, strict=True)),
+            exclusions=dict(Counter(cohort.excluded["reason"].to_list())),
+            excluded=() if cohort.private else tuple(cohort.excluded["record"].head(LISTED_EXCLUSIONS)),
+            mapping=cohort.mapping,
+            notes=cohort.notes,
+        )

@@ -1,0 +1,51 @@
+"""What a study cost. A step that several cells share counts once."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from orchestrator.engine.plan import Node
+from orchestrator.records import Cell, Table
+from orchestrator.tracking.run import STUDY
+
+WHOLE_STUDY = "Whole study"
+
+
+def device_hours(manifest: Mapping[str, Any], devices: str | None = None) -> float:
+    """`devices` is "gpus" or "cpus". By default it is whichever the step ran on."""
+    resources = manifest["resources"]
+    count = resources[devices] if devices else resources["gpus"] or resources["cpus"]
+    return manifest["seconds"] * resources["workers"] * count / 3600
+
+
+def hardware(manifest: Mapping[str, Any]) -> str:
+    resources = manifest["resources"]
+    return f"{resources['workers'] * (resources['gpus'] or resources['cpus'])} x {manifest['hardware']}"
+
+
+def compute_table(trained: Mapping[str, tuple[Node, str]], nodes: Iterable[Node]) -> Table:
+    """`trained` maps each model's name to its training step and its run."""
+    finished = [node.result.manifest for node in nodes if node.result]
+    devices = "gpus" if any(manifest["resources"]["gpus"] for manifest in finished) else "cpus"
+    cells = []
+    rows = {
+        name: ([node.result.manifest] if node.result else [], (run,), node) for name, (node, run) in trained.items()
+    }
+    for row, (manifests, runs, node) in {**rows, WHOLE_STUDY: (finished, (STUDY,), None)}.items():
+        values = {
+            "seconds": sum(manifest["seconds"] for manifest in manifests),
+            "device_hours": sum(device_hours(manifest, devices) for manifest in manifests),
+        }
+        failed = node and node.state in ("failed", "blocked")
+        for metric, value in values.items():
+            content = {"value": value, "runs": runs} if manifests else {"reason": "failed" if failed else "not run"}
+            cells.append(Cell.model_validate({"row": row, "column": "Cost", "metric": metric, **content}))
+    notes = (
+        f"Device-hours are {'GPU' if devices == 'gpus' else 'CPU core'} hours. A model's row is its training alone. "
+        "The whole study adds up every finished step once, including those from earlier runs, and leaves out Ray's start-up.",
+    )
+    return Table(
+        key="compute", title="Compute", role="compute", rows=(*rows, WHOLE_STUDY), columns=("Cost",),
+        metrics=("seconds", "device_hours"), cells=tuple(cells), notes=notes,
+    )  # fmt: skip

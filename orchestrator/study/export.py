@@ -1,0 +1,58 @@
+"""A study's main models as a folder for the Hugging Face Hub."""
+
+from __future__ import annotations
+
+import ast
+import sys
+from importlib.metadata import packages_distributions
+from pathlib import Path
+from typing import Any
+
+from ecgclip_core.errors import InputError
+from orchestrator.engine.folder import Folder
+from orchestrator.engine.provenance import installed_version
+from orchestrator.engine.store import Store
+from orchestrator.steps.score import SCORES
+from orchestrator.steps.train import WEIGHTS
+from orchestrator.study.cohorts import MAIN_TASK
+
+HEAD = ("directions", "owners", "slope", "intercept", "threshold")
+
+
+def requirements(code: str) -> str:
+    """The libraries that the code imports, at no less than the versions here."""
+    imports = [node for node in ast.walk(ast.parse(code)) if isinstance(node, ast.Import | ast.ImportFrom)]
+    modules = {(getattr(node, "module", None) or node.names[0].name).partition(".")[0] for node in imports}
+    installed = packages_distributions()
+    names = sorted(
+        {name for module in modules - sys.stdlib_module_names for name in installed.get(module, ())}, key=str.lower
+    )
+    return "".join(f"{name}>={installed_version(name).partition('+')[0]}\n" for name in names)
+
+
+def export_models(store: Store, journal: dict[str, Any], out: Path) -> list[str]:
+    """Writes the weights, their code and its requirements, and returns the weights' names."""
+    models = journal.get("release", {}).get("models")
+    if not models:
+        raise InputError(f"The study {journal['study']} trains no main model, so there is nothing to export.")
+    results = {name: (store.result(model["weights"]), store.result(model["scores"])) for name, model in models.items()}
+    for name, (weights, scores) in results.items():
+        if not (weights and scores and weights.manifest["stamp"] in scores.manifest["input_stamps"]):
+            raise InputError(
+                f'"{models[name]["name"]}" is not finished. Run the study to its end: {journal["command"]}'
+            )
+
+    from ecgclip_core.model.weights import released_bytes
+
+    folder = Folder.at(out)
+    for name, (weights, scores) in results.items():
+        assert weights and scores
+        arrays = scores.arrays(SCORES)
+        with weights.files.on_disk(WEIGHTS) as path:
+            folder.write(
+                name, released_bytes(path, models[name]["header"], {key: arrays[f"{MAIN_TASK}/{key}"] for key in HEAD})
+            )
+    code = (store.root / "code").read(journal["release"]["code"])
+    folder.write("modeling_ecgclip.py", code)
+    folder.write("requirements.txt", requirements(code.decode()).encode())
+    return list(models)

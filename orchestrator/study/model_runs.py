@@ -1,0 +1,169 @@
+"""Each model as the card describes it and as MLflow records it."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from functools import cache, partial
+from typing import Any
+
+from orchestrator.engine.plan import Node, Plan
+from orchestrator.records import ClassCurves, Model
+from orchestrator.study.artefacts import sample_images, scores_parquet
+from orchestrator.study.cohorts import MAIN_TASK
+from orchestrator.study.compute import device_hours, hardware
+from orchestrator.study.description import described_model, described_training, flat_settings, setting_text
+from orchestrator.study.questions import Answer, Question
+from orchestrator.study.wiring import Subject, Wiring
+from orchestrator.tracking.run import Run
+
+STATUS = {
+    "cached": "finished",
+    "done": "finished",
+    "running": "running",
+    "failed": "failed",
+    "stopped": "stopped",
+    "cancelled": "stopped",
+}
+COLLAPSED_SPREAD = 0.02  # of unit vectors
+
+
+def history_of(node: Node) -> list[dict[str, float]]:
+    return (node.result.facts if node.result else node.progress).get("history", [])
+
+
+def collapsed(facts: Mapping[str, Any]) -> bool:
+    history = facts.get("history")
+    if not history:
+        return False
+    never_fell = len(history) > 1 and min(epoch["train_loss"] for epoch in history[1:]) >= history[0]["train_loss"]
+    return never_fell or history[facts["best_epoch"] - 1].get("embedding_spread", math.inf) < COLLAPSED_SPREAD
+
+
+class ModelRuns:
+    def __init__(self, plan: Plan, wiring: Wiring, answers: Sequence[Answer]) -> None:
+        self.plan, self.wiring = plan, wiring
+        self.answers: dict[Subject, dict[str, tuple[Answer, int]]] = {}
+        for answer in answers:
+            for seed, subject in enumerate(answer.arm):
+                self.answers.setdefault(subject, {}).setdefault(
+                    answer.question.path(answer.scorings[0].split), (answer, seed)
+                )
+        self.settings = cache(self._settings)
+        self._curves_and_samples = cache(self._illustrations)
+
+    def node(self, subject: Subject) -> Node:
+        """The step that stands for the subject: its weights or, if it has none, its scores."""
+        if subject.origin in ("trained", "weights", "untrained"):
+            return self.plan.node(self.wiring.model(subject))
+        return self.plan.node(self.wiring.scoring(subject, None, 1.0 if subject.origin == "age and sex" else None).step)
+
+    def key(self, subject: Subject) -> str:
+        node = self.node(subject)
+        return f"{node.id}-{node.stamp}"
+
+    def _settings(self, subject: Subject) -> dict[str, Any]:
+        if subject.origin not in ("trained", "weights", "untrained"):
+            return {"cohort": subject.recipe.cohort.name}
+        settings = flat_settings(subject.recipe, self.plan.checksums, self.wiring.spec(subject))
+        unused = ("train.", "loss.", "captions.") if subject.origin != "trained" else ()
+        return {name: value for name, value in settings.items() if not name.startswith(unused)}
+
+    def status(self, subject: Subject) -> Any:
+        node = self.node(subject)
+        return STATUS.get(node.state, "stopped" if node.progress else "not run")
+
+    def model(self, subject: Subject) -> Model:
+        node, trained, has_weights = (
+            self.node(subject),
+            subject.origin == "trained",
+            subject.origin in ("trained", "weights"),
+        )
+        manifest = node.result.manifest if node.result and trained else None
+        described = described_model(self.wiring.spec(subject)) if has_weights else {}
+        shown = (
+            subject.main
+            and (asked := self.answers.get(subject, {}).get(self._headline(subject)))
+            and self.plan.node(asked[0].steps[0])
+        )
+        curves, samples = self._curves_and_samples(subject, shown) if shown and shown.result else ((), ())
+        return Model(
+            name=subject.name,
+            run=self.key(subject),
+            result=node.id,
+            origin=subject.origin if subject.origin in ("trained", "weights", "scores") else "baseline",
+            status=self.status(subject),
+            main=subject.main,
+            column=subject.column,
+            release=f"{subject.release}.safetensors" if subject.main and trained else "",
+            representation=type(self.wiring.spec(subject).input).__name__.lower() if has_weights else "",
+            seed=subject.recipe.train.seed if trained else None,
+            settings=self.settings(subject),
+            described=described | (described_training(subject.recipe) if trained else {}),
+            parameters=manifest and manifest["facts"]["parameters"],
+            seconds=manifest and manifest["seconds"],
+            device_hours=manifest and device_hours(manifest),
+            hardware=hardware(manifest) if manifest else "",
+            best_epoch=manifest and manifest["facts"]["best_epoch"],
+            collapsed=bool(manifest and collapsed(manifest["facts"])),
+            curves=curves,
+            samples=samples,
+        )
+
+    def _headline(self, subject: Subject) -> str:
+        return Question(MAIN_TASK).path(self.wiring.cohorts.options.split)
+
+    def _illustrations(self, subject: Subject, measure: Node) -> tuple[tuple[ClassCurves, ...], tuple[str, ...]]:
+        assert measure.result is not None
+        curves = tuple(ClassCurves(**curve) for curve in measure.result.files.read_json("curves.json"))
+        cohort = self.wiring.cohort(subject)
+        if cohort.private or subject.origin == "scores":
+            return curves, ()
+        inputs = self.plan.node(self.wiring.inputs(subject, cohort, "validation")).result
+        return curves, sample_images(inputs) if inputs else ()
+
+    def run(self, subject: Subject, parent: str = "") -> Run | None:
+        """None until the model has started."""
+        node, status = self.node(subject), self.status(subject)
+        if status == "not run":
+            return None
+        metrics: dict[str, float] = {}
+        files: dict[str, Any] = {}
+        if node.result:
+            manifest = node.result.manifest
+            metrics = {"cost/seconds": manifest["seconds"], "cost/device_hours": device_hours(manifest)}
+            metrics |= {
+                name: manifest["facts"][name] for name in ("parameters", "best_epoch") if name in manifest["facts"]
+            }
+            files["provenance.json"] = partial(_provenance, manifest)
+        for path, (answer, seed) in self.answers.get(subject, {}).items():
+            scoring = answer.scorings[seed]
+            if measured := self.plan.node(answer.steps[seed]).result:
+                macro = measured.facts["macro"].items()
+                metrics |= {
+                    f"{path}/{name}": value for name, value in macro if scoring.calibrated or name.startswith("au")
+                }
+            if (scores := self.plan.node(scoring.step)).result:
+                method = path.rpartition("/")[2]
+                name = f"scores/{scoring.cohort.name}-{scoring.split}-{method}-{scores.id.partition('-')[2]}.parquet"
+                files[name] = partial(scores_parquet, scoring, scores.result, self.plan.store.key)
+        settings = {name: setting_text(value) for name, value in self.settings(subject).items()}
+        return Run(
+            key=self.key(subject),
+            name=subject.name,
+            status=status,
+            # Prompts can change without retraining, and MLflow's params cannot.
+            params={name: value for name, value in settings.items() if not name.startswith("prompts.")},
+            tags={"origin": subject.origin, "result": node.id, "supervision": subject.supervision},
+            history=history_of(node),
+            metrics=metrics,
+            files=files,
+            parent=parent,
+        )
+
+
+def _provenance(manifest: Mapping[str, Any]) -> bytes:
+    provenance = {name: value for name, value in manifest["provenance"].items() if name != "command"}
+    kept = {name: manifest[name] for name in ("id", "finished", "seconds", "hardware", "resources", "identity")}
+    return json.dumps(kept | provenance, indent=1).encode()

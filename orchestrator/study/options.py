@@ -1,0 +1,33 @@
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ecgclip_core.data.cohort import Split
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """How one invocation runs a study."""
+
+    preset: str
+    data: Path | None = None
+    seeds: int = 1
+    resamples: int = 2000
+    overrides: Mapping[str, Any] = field(default_factory=dict)
+    only: tuple[str, ...] = ()
+    force: tuple[str, ...] = ()
+    keep_stale: bool = False
+    accept_partial: tuple[str, ...] = ()
+    validation_only: bool = False
+    wait_for_resources: bool = False
+    max_hours: float | None = None
+    command: str = ""  # as typed, for the store
+    public_command: str = ""  # without this machine's paths, for MLflow and the card
+
+    @property
+    def split(self) -> Split:
+        """The split that is reported."""
+        return "validation" if self.validation_only else "test"

@@ -1,0 +1,59 @@
+"""Feeds MLflow from a thread of its own, so that a slow or dead server never holds up training."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+
+from orchestrator.engine.redaction import redacted
+from orchestrator.engine.store import Store
+from orchestrator.tracking.run import Snapshot
+from orchestrator.tracking.server import tracking_uri
+from orchestrator.tracking.sync import Sync
+
+RETRY_S = 10
+
+
+class LiveSync:
+    def __init__(self, store: Store, say: Callable[[str], None]) -> None:
+        self.store, self.say, self.uri = store, say, redacted(tracking_uri(store))
+        self._sync: Sync | None = None
+        self._latest: tuple[Snapshot, bool] | None = None
+        self._offered, self._last = threading.Event(), threading.Event()
+        self._error = ""
+        self._thread = threading.Thread(target=self._work, daemon=True)
+        self._thread.start()
+
+    def offer(self, snapshot: Snapshot, *, final: bool = False) -> None:
+        self._latest = snapshot, final
+        self._offered.set()
+        if final:
+            self._last.set()
+
+    def finish(self) -> str:
+        """Waits for the final snapshot to be tried, and returns why it did not get through, or ""."""
+        self._thread.join()
+        return self._error
+
+    def _work(self) -> None:
+        final = False
+        while not final:
+            self._offered.wait()
+            self._offered.clear()
+            assert self._latest is not None
+            snapshot, final = self._latest
+            # A kept connection may have died since the last snapshot, so the final one gets a second try.
+            if not self._try(snapshot, final) and not (final and self._try(snapshot, final)):
+                self._last.wait(RETRY_S)
+
+    def _try(self, snapshot: Snapshot, final: bool) -> bool:
+        try:
+            self._sync = self._sync or Sync(self.store, snapshot.study.preset)
+            self._sync(snapshot, final=final)
+        except Exception as error:  # whatever MLflow's trouble is, results are safe in the store
+            if not self._error and not final:
+                self.say(f"MLflow at {self.uri} cannot be updated. Work goes on, and MLflow is filled in later.")
+            self._sync, self._error = None, redacted(f"{type(error).__name__}: {error}").partition("\n")[0][:300]
+            return False
+        self._error = ""
+        return True

@@ -1,0 +1,152 @@
+"""Makes MLflow agree with a snapshot. Doing it twice, or after any interruption, gives the same runs."""
+
+from __future__ import annotations
+
+import datetime
+import os
+import re
+import tempfile
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from orchestrator.engine.identity import digest
+from orchestrator.engine.provenance import versions
+from orchestrator.engine.store import Store
+from orchestrator.records import StudyRecord
+from orchestrator.tracking.run import STUDY, Run, Snapshot
+from orchestrator.tracking.server import TAG, all_runs, artifact_root, client_of, ui_url
+
+RECORD = "study.json"
+STATUS = {"finished": "FINISHED", "running": "RUNNING", "failed": "FAILED", "stopped": "KILLED"}
+
+
+@dataclass
+class _Known:
+    id: str
+    started_ms: int
+    status: str
+    tags: dict[str, str]
+    params: set[str]
+
+
+def safe_key(name: str) -> str:
+    """MLflow takes few characters in a key, and reads it as a path. A key that had to change gets a suffix of its own."""
+    safe = "/".join(re.sub(r"[^\w\-. ]|^\.", "_", part) or "_" for part in name.split("/"))
+    return safe if safe == name and len(name) <= 250 else f"{safe[:240]}-{digest(name)[:4]}"
+
+
+def _with_run_ids(study: StudyRecord, ids: Mapping[str, str]) -> dict[str, Any]:
+    record = study.model_dump(mode="json")
+    for item in (*record["models"], *(record["search"] or {}).get("trials", ())):
+        item["run"] = ids.get(item["run"], "")
+    for table in record["tables"]:
+        for cell in table["cells"]:
+            cell["runs"] = [ids[key] for key in cell["runs"] if key in ids]
+    return record
+
+
+class Sync:
+    def __init__(self, store: Store, preset: str) -> None:
+        self.store, self.client = store, client_of(store)
+        name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or f"ecgclip-{preset}"
+        experiment = self.client.get_experiment_by_name(name)
+        if experiment and experiment.lifecycle_stage == "deleted":
+            self.client.restore_experiment(experiment.experiment_id)
+        self.experiment = (
+            experiment.experiment_id if experiment else self.client.create_experiment(name, artifact_root(store))
+        )
+        self.known = {
+            run.data.tags[f"{TAG}key"]: _Known(
+                run.info.run_id, run.info.start_time, run.info.status, run.data.tags, set(run.data.params)
+            )
+            for run in all_runs(self.client, [self.experiment], f"tags.`{TAG}store` = '{store.id}'")
+        }
+
+    def __call__(self, snapshot: Snapshot, *, final: bool) -> None:
+        study = snapshot.study
+        # A run that is open without a step behind it was left by a driver that died: this one holds the lease now.
+        for key in self.known.keys() - {snapshot.key, *(run.key for run in snapshot.runs)}:
+            self._set_status(self.known[key], "KILLED", only_from="RUNNING")
+        name = f"{study.name} ({study.preset})"
+        own = self._created(snapshot.key, name)
+        for run in snapshot.runs:
+            if run.status != "running":  # first, since `ray job stop` leaves little time
+                self._update(run, study, own.id)
+        for run in snapshot.runs:
+            self._update(run, study, own.id)
+
+        ids = {run.key: self.known[run.key].id for run in snapshot.runs} | {STUDY: own.id}
+        record = _with_run_ids(study, ids) | {
+            "run": own.id,
+            "experiment": self.experiment,
+            "mlflow_url": ui_url(self.store),
+        }
+        content = digest(record | {"command": ""})
+        now = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
+        text = StudyRecord.model_validate(record | {"updated": now, "provenance": versions()}).model_dump_json
+        status: Any = (
+            "running" if not final else "failed" if study.failures else "finished" if study.complete else "stopped"
+        )
+        tags = {"study": study.name, "preset": study.preset, "content": content}
+        self._update(
+            Run(key=snapshot.key, name=name, status=status, tags=tags, files={RECORD: lambda: text().encode()}),
+            study,
+            "",
+        )
+        if final:
+            self.client.set_tag(own.id, f"{TAG}touched", f"{time.time():.3f}")
+
+    def _created(self, key: str, name: str) -> _Known:
+        if key not in self.known:
+            tags = {f"{TAG}key": key, f"{TAG}store": self.store.id}
+            info = self.client.create_run(self.experiment, tags=tags, run_name=name).info
+            self.known[key] = _Known(info.run_id, info.start_time, info.status, tags, set())
+        return self.known[key]
+
+    def _set_status(self, known: _Known, status: str, only_from: str | None = None) -> None:
+        if known.status != status and only_from in (None, known.status):
+            if status == "RUNNING":
+                self.client.update_run(known.id, status)
+            else:
+                self.client.set_terminated(known.id, status)
+            known.status = status
+
+    def _update(self, run: Run, study: StudyRecord, study_id: str) -> None:
+        from mlflow.entities import Metric, Param, RunTag
+
+        known = self._created(run.key, run.name)
+        state = digest([run.name, run.tags, len(run.history), run.metrics, sorted(run.files), run.parent])[:16]
+        if known.tags.get(f"{TAG}synced") != state:
+            if run.files:
+                with tempfile.TemporaryDirectory() as folder:
+                    for name, content in run.files.items():
+                        file = Path(folder, safe_key(name))
+                        file.parent.mkdir(parents=True, exist_ok=True)
+                        file.write_bytes(content())
+                    self.client.log_artifacts(known.id, folder)
+            # An epoch's time stamp is fixed, so that MLflow takes a repeat for the same point.
+            points = [
+                Metric(safe_key(name), value, known.started_ms + int(epoch["epoch"]), int(epoch["epoch"]))
+                for epoch in run.history[int(known.tags.get(f"{TAG}epochs", 0)) :]
+                for name, value in epoch.items()
+                if name != "epoch"
+            ]
+            points += [
+                Metric(safe_key(name), value, round(time.time() * 1000), 0) for name, value in run.metrics.items()
+            ]
+            params = {safe_key(name): value[:6000] for name, value in run.params.items()}
+            self.client.log_batch(
+                known.id, points, [Param(*item) for item in params.items() if item[0] not in known.params]
+            )
+            known.params.update(params)
+            epochs = max(len(run.history), int(known.tags.get(f"{TAG}epochs", 0)))
+            own = {**run.tags, "synthetic": str(study.synthetic).lower(), "epochs": str(epochs), "synced": state}
+            tags = {TAG + name: value for name, value in own.items()} | {"mlflow.runName": run.name}
+            tags |= {"mlflow.parentRunId": study_id} if run.parent == STUDY else {}
+            tags |= {} if study_id else {f"{TAG}touched": f"{time.time():.3f}"}
+            self.client.log_batch(known.id, tags=[RunTag(*item) for item in tags.items()])
+            known.tags |= tags
+        self._set_status(known, STATUS[run.status])

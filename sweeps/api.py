@@ -1,0 +1,27 @@
+"""Everything that a study file needs."""
+
+from ecgclip_core.data.slices import Between
+from ecgclip_core.data.sources.chapman import Chapman
+from ecgclip_core.data.sources.manifest import Manifest
+from ecgclip_core.data.sources.ptb_xl import PtbXl
+from ecgclip_core.data.sources.wfdb_folder import WfdbFolder
+from ecgclip_core.model.encoder import Encoder
+from ecgclip_core.model.encoders.resnet1d import ResNet1d
+from ecgclip_core.model.encoders.timm_image import TimmImage
+from ecgclip_core.model.loss import Loss
+from ecgclip_core.model.losses.info_nce import InfoNce
+from ecgclip_core.model.spec import Text
+from ecgclip_core.recipe import Recipe
+from ecgclip_core.signal.representation import Representation, TimeFrequency
+from ecgclip_core.signal.representations.scalogram import Scalogram
+from ecgclip_core.signal.representations.spectrogram import Spectrogram
+from ecgclip_core.signal.representations.waveform import Waveform
+from orchestrator.study.declaration import Only, Scores, Study, Weights
+from sweeps.cli.run import main
+from sweeps.presets import Preset
+
+__all__ = [
+    "Between", "Chapman", "Encoder", "InfoNce", "Loss", "Manifest", "Only", "Preset", "PtbXl", "Recipe", "Representation",
+    "ResNet1d", "Scalogram", "Scores", "Spectrogram", "Study", "Text", "TimeFrequency", "TimmImage", "Waveform", "Weights",
+    "WfdbFolder", "main",
+]  # fmt: skip

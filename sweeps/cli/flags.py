@@ -1,0 +1,21 @@
+"""Options that several commands share."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+StoreFlag = Annotated[
+    str | None,
+    typer.Option(
+        "--store", envvar="ECGCLIP_STORE", metavar="DIR|URI", help="Where results are kept. [default: ~/ecgclip-runs]"
+    ),
+]
+JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+CardFlag = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Your authors, licence and text for the card, as TOML.")
+]
+PresetFilter = Annotated[str | None, typer.Option("--preset", help="Which preset's run. [default: the latest]")]
+StudyName = Annotated[str | None, typer.Argument(metavar="[STUDY]", help="The study's name. [default: the latest]")]

@@ -1,0 +1,189 @@
+"""The command line of every study file."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ecgclip_core.data.source import source_at
+from ecgclip_core.errors import InputError
+from orchestrator.engine.store import Store
+from orchestrator.study.declaration import Scores, Study, Weights
+from orchestrator.study.driver import Compile, Ending, planned, run_study
+from orchestrator.study.grids import GridStudy
+from orchestrator.study.options import Options
+from orchestrator.tracking.load import load_study
+from orchestrator.tracking.server import tracking_uri
+from reports.authorship import load_card
+from reports.build import write_report
+from sweeps.cli import invocation
+from sweeps.cli.display import Terminal, duration_text, plan_rows, summary
+from sweeps.cli.failure import reporting_errors
+from sweeps.cli.flags import CardFlag, JsonFlag, StoreFlag
+from sweeps.cli.publish import export_study, report_folder, show_results
+from sweeps.presets import Preset
+
+FAILED, UNFINISHED, INTERRUPTED = 1, 3, 130
+Many = list[str] | None
+
+
+def _flag(help_: str, metavar: str | None = None, *names: str, **more: Any) -> Any:
+    return typer.Option(*names, help=help_, metavar=metavar, **more)
+
+
+def main(declare: Callable[[Preset], Study]) -> None:
+    """Reads the command line, calls `declare` with the chosen preset, and runs the study that it returns."""
+
+    def command(
+        data: Annotated[Path | None, _flag("The folder with PTB-XL and Chapman.", "DIR", envvar="ECGCLIP_DATA")] = None,
+        preset: Annotated[
+            str | None, _flag("demo, cpu or paper. [default: paper with data, else demo]", "NAME")
+        ] = None,
+        store: StoreFlag = None,
+        seeds: Annotated[int, _flag("Train each model with this many seeds.", "N", min=1, max=100)] = 1,
+        only: Annotated[Many, _flag("Compute only these tables, rows or columns, as in 'vit*'.", "PATTERN")] = None,
+        assignments: Annotated[Many, _flag("Change a setting, as in train.epochs=10.", "PATH=VALUE", "--set")] = None,
+        base: Annotated[Path | None, _flag("Start from this recipe, as a search saves it.", "FILE")] = None,
+        cohort: Annotated[Path | None, _flag("Train on this manifest or WFDB folder.", "PATH")] = None,
+        init_from: Annotated[Path | None, _flag("Fine-tune these exported weights.", "FILE")] = None,
+        external: Annotated[Many, _flag("Also validate on this cohort.", "[NAME=]PATH")] = None,
+        weights: Annotated[Many, _flag("Add exported weights as a main model.", "NAME=FILE")] = None,
+        scores: Annotated[Many, _flag("Add another model's per-record scores as a main model.", "NAME=FILE")] = None,
+        accept_partial: Annotated[Many, _flag("Use this cohort although over 1% of it is missing.", "COHORT")] = None,
+        validation_only: Annotated[bool, _flag("Leave the test fold unread.", None, "--validation-only")] = False,
+        dry_run: Annotated[bool, _flag("List the steps and run none.", None, "--dry-run")] = False,
+        force: Annotated[Many, _flag("Run these steps again, and all that follow from them.", "STEP")] = None,
+        keep_stale: Annotated[bool, _flag("Accept results that differ only in code.", None, "--keep-stale")] = False,
+        wait: Annotated[bool, _flag("Wait for an autoscaling cluster to grow.", None, "--wait-for-resources")] = False,
+        max_hours: Annotated[
+            float | None, _flag("Stop after this long. The same command resumes.", "H", min=1e-4)
+        ] = None,
+        out: Annotated[Path | None, _flag("The report's folder. [default: STORE/reports/STUDY-PRESET]", "DIR")] = None,
+        export: Annotated[Path | None, _flag("Export the main models to this folder at the end.", "DIR")] = None,
+        card: CardFlag = None,
+        as_json: JsonFlag = False,
+    ) -> None:
+        terminal = Terminal(sys.stderr if as_json else sys.stdout)
+        chosen, opened = invocation.chosen_preset(preset, has_data=bool(data or cohort)), Store(store)
+        if data and not data.expanduser().is_dir():
+            raise InputError(
+                f"The data folder {data} does not exist. Fetch PTB-XL: ecgclip data fetch ptb-xl --data {data}"
+            )
+        tracking_uri(opened)
+        if card:
+            load_card(card)
+        recipe = chosen.recipe.with_saved(base) if base else chosen.recipe
+        recipe = recipe.changed({"cohort": source_at(cohort)}) if cohort else recipe
+        study = declare(replace(chosen, recipe=recipe.starting_from(init_from) if init_from else recipe))
+        if not data and not study.base.cohort.private and not cohort:
+            if chosen.name != "demo":
+                raise InputError(
+                    f"The preset {chosen.name} needs real ECGs. Name their folder with --data DIR or ECGCLIP_DATA."
+                )
+            terminal.say(
+                "Demo on synthetic ECGs: these numbers mean nothing. For real ones, add --data DIR or set ECGCLIP_DATA."
+            )
+            data = invocation.demo_data(opened)
+        typed, public = invocation.commands(
+            built_in=Path(sys.argv[0]).resolve().parent == Path(__file__).resolve().parents[1]
+        )
+        options = Options(
+            preset=chosen.name,
+            data=data.expanduser().absolute() if data else None,
+            seeds=seeds,
+            overrides=invocation.overrides(assignments or ()),
+            only=tuple(only or ()),
+            force=tuple(force or ()),
+            keep_stale=keep_stale,
+            accept_partial=tuple(accept_partial or ()),
+            validation_only=validation_only,
+            wait_for_resources=wait,
+            max_hours=max_hours,
+            command=typed,
+            public_command=public,
+        )
+        compile_ = _compiler(study, external or [], weights or [], scores or [], fine_tuning=bool(init_from))
+        terminal.say(f"Study {study.name}, preset {chosen.name}, store {opened.root}")
+        if dry_run:
+            _list_steps(compile_, opened, options, terminal, as_json)
+            return
+        try:
+            ending = run_study(compile_, opened, options, terminal)
+        finally:
+            terminal.close()
+        if not ending.tracking_error and not ending.interrupted:
+            record = load_study(opened, key=ending.key)
+            show_results(record, write_report(record, out or report_folder(opened, record), card=card), as_json)
+        if code := _conclude(ending, opened, terminal):
+            raise typer.Exit(code)
+        if export:
+            export_study(opened, study.name, chosen.name, export, card)
+
+    command.__doc__ = sys.modules[declare.__module__].__doc__
+    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+    app.command()(command)
+    reporting_errors(app)
+
+
+def _compiler(
+    study: Study, external: list[str], weights: list[str], scores: list[str], *, fine_tuning: bool
+) -> Compile:
+    if fine_tuning:
+        study.keep_only_base()
+    for text in external:
+        study.external(invocation.external_source(text))
+    for flag, kind, given in (("--weights", Weights, weights), ("--scores", Scores, scores)):
+        for name, file in (invocation.named(text, flag) for text in given):
+            if name in study.main:
+                raise InputError(f'{flag}: the study has a model named "{name}" already.')
+            study.main[name] = kind(file)
+    return partial(GridStudy, study)
+
+
+def _list_steps(compile_: Compile, store: Store, options: Options, terminal: Terminal, as_json: bool) -> None:
+    plan, program, to_run = planned(compile_, store, options, terminal)
+    rows = plan_rows(plan, to_run)
+    if as_json:
+        print(json.dumps(rows, indent=1))
+        return
+    lines = []
+    for row in rows:
+        facts = filter(None, (row["why"], row["seconds"] and f"about {duration_text(row['seconds'])}"))
+        lines.append(f"{row['state']:10} {row['step']}  {'; '.join(facts)}".rstrip())
+    print("\n".join(lines))
+    for source, cohort in program.cohorts.opened.values():
+        if isinstance(cohort, Exception):
+            terminal.say(f"data absent ({source.name}): {cohort}")
+    terminal.say(summary(plan, to_run))
+    if known := [row["seconds"] for row in rows if row["seconds"]]:
+        terminal.say(
+            f"Time, one step after another: about {duration_text(sum(known))} for the {len(known)} steps like earlier ones."
+        )
+
+
+def _conclude(ending: Ending, store: Store, terminal: Terminal) -> int:
+    for node in ending.failed:
+        terminal.say(f"FAILED {node.name}: {node.cause}\n  log: {store.root / 'logs'}/{node.id}.log")
+    if ending.tracking_error:
+        terminal.say(
+            f"MLflow could not be updated ({ending.tracking_error}), so there is no card yet. The results are in the store: "
+            "once MLflow is back, the same command fills it in."
+        )
+    if ending.stopped:
+        terminal.say(f"The study stopped because {ending.stopped}. The same command resumes it.")
+    return (
+        INTERRUPTED
+        if ending.interrupted
+        else FAILED
+        if ending.failed or ending.tracking_error
+        else UNFINISHED
+        if ending.stopped
+        else 0
+    )
