@@ -12,7 +12,7 @@ from sweeps.published import ECG_CLIP
 def ablations(preset: Preset) -> Study:
     study = Study("ablations", base=preset.recipe, reference=ECG_CLIP)
     study.models(
-        {"Spectrogram": {"input": Spectrogram()}, "Scalogram": {"input": Scalogram()}},
+        {"Spectrogram": {"input": preset.input(Spectrogram)}, "Scalogram": {"input": preset.input(Scalogram)}},
         release={"Spectrogram": "main_spec", "Scalogram": "main_scal"},
     )
     study.grid(

@@ -17,11 +17,35 @@ from ecgclip_core.signal.representations.scalogram import Scalogram
 from ecgclip_core.signal.representations.spectrogram import Spectrogram
 from ecgclip_core.signal.representations.waveform import Waveform
 from orchestrator.study.declaration import Only, Scores, Study, Weights
+from orchestrator.study.space import Choice, Range, Search
 from sweeps.cli.run import main
 from sweeps.presets import Preset
 
 __all__ = [
-    "Between", "Chapman", "Encoder", "InfoNce", "Loss", "Manifest", "Only", "Preset", "PtbXl", "Recipe", "Representation",
-    "ResNet1d", "Scalogram", "Scores", "Spectrogram", "Study", "Text", "TimeFrequency", "TimmImage", "Waveform", "Weights",
-    "WfdbFolder", "main",
-]  # fmt: skip
+    "Between",
+    "Chapman",
+    "Choice",
+    "Encoder",
+    "InfoNce",
+    "Loss",
+    "Manifest",
+    "Only",
+    "Preset",
+    "PtbXl",
+    "Range",
+    "Recipe",
+    "Representation",
+    "ResNet1d",
+    "Scalogram",
+    "Scores",
+    "Search",
+    "Spectrogram",
+    "Study",
+    "Text",
+    "TimeFrequency",
+    "TimmImage",
+    "Waveform",
+    "Weights",
+    "WfdbFolder",
+    "main",
+]

@@ -9,6 +9,7 @@ from ecgclip_core.model.encoders.resnet1d import ResNet1d
 from ecgclip_core.model.encoders.timm_image import TimmImage
 from ecgclip_core.model.spec import Text
 from ecgclip_core.recipe import Recipe
+from ecgclip_core.signal.representation import Representation
 
 MINI_LM = Text(name="sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", frozen=True, pooling="mean")
 
@@ -20,6 +21,10 @@ class Preset:
     vit: Encoder  # other ECG encoders of the preset's size
     vit_title: str
     resnet1d: Encoder
+
+    def input(self, kind: type[Representation]) -> Representation:
+        """An input of this kind: the recipe's own if it is one, so that settings from `--base` are not lost."""
+        return self.recipe.input if type(self.recipe.input) is kind else kind()
 
 
 def _narrow_resnet(channels: tuple[int, ...], size_px: int | None) -> TimmImage:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import threading
 import time
-import uuid
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import ray
 from ray import cloudpickle
@@ -14,11 +14,17 @@ from ray.exceptions import OutOfMemoryError, RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from ecgclip_core.errors import InputError
-from orchestrator.cluster.remote import Mailbox, run_in_group, run_parts, run_whole, what_is_hidden
+from orchestrator.cluster.remote import run_parts, run_whole, what_is_hidden
+from orchestrator.engine.folder import Folder
 from orchestrator.engine.lease import Lease
 from orchestrator.engine.scheduler import LostWorkerError, Outcome, StepError
 from orchestrator.engine.step import GroupStep, Job, Needs, ShardedStep
 
+if TYPE_CHECKING:
+    from orchestrator.cluster.group import WorkerGroup
+
+# After a longer job a fresh start costs little, and lets its results be measured before the next one begins.
+REUSE_UNDER_S = 300
 _importing = threading.Lock()  # Ray's libraries import each other in circles, which two threads can deadlock on
 
 
@@ -31,10 +37,11 @@ def _working_nodes() -> list[dict[str, Any]]:
 
 
 class RayCluster:
-    def __init__(self) -> None:
+    def __init__(self, scratch: Folder) -> None:
         self._whole = ray.remote(max_retries=0)(run_whole)
         self._whole_on_gpu = ray.remote(max_retries=0, max_calls=1, num_gpus=1)(run_whole)  # exits, to free its memory
-        self._mailbox: Any = None
+        self.scratch = scratch
+        self._idle: list[WorkerGroup] = []
         self._machines: tuple[float, list[Needs]] = (-1e9, [])
 
     def machines(self) -> list[Needs]:
@@ -62,11 +69,26 @@ class RayCluster:
                     "path, and the store in a shared folder or at an s3:// URI for which it has credentials."
                 )
 
-    def execute(self, job: Job, granted: Needs) -> Outcome:
+    def warm(self, needs: Needs) -> bool:
+        return any(group.needs == needs for group in self._idle)
+
+    def rest(self) -> None:
+        while self._idle:
+            self._idle.pop().close()
+
+    def start(self, job: Job, granted: Needs) -> Callable[[], Outcome]:
+        group = next(
+            (group for group in self._idle if group.needs == granted and isinstance(job.step, GroupStep)), None
+        )
+        if group:
+            self._idle.remove(group)
+        return partial(self._execute, job, granted, group)
+
+    def _execute(self, job: Job, granted: Needs, group: WorkerGroup | None) -> Outcome:
         parcel = cloudpickle.dumps(job)  # opaque, so that Ray's controllers import none of it
         try:
             if isinstance(job.step, GroupStep):
-                outcome = self._train(parcel, job, granted)
+                outcome = self._train(parcel, granted, group)
             elif isinstance(job.step, ShardedStep):
                 outcome = self._map(parcel, job, granted)
             else:
@@ -103,38 +125,19 @@ class RayCluster:
             job.report(done / parts, {})
         return Outcome(job.step.run(job), seconds / granted.workers, hardware)
 
-    def _train(self, parcel: bytes, job: Job, granted: Needs) -> Outcome | StepError:
+    def _train(self, parcel: bytes, granted: Needs, group: WorkerGroup | None) -> Outcome | StepError:
         with _importing:
-            from ray.train import FailureConfig, RunConfig, ScalingConfig, TrainingFailedError
-            from ray.train.torch import TorchTrainer
+            from ray.train import TrainingFailedError
 
-            if self._mailbox is None:
-                here = _on(ray.get_runtime_context().get_node_id())
-                self._mailbox = ray.remote(num_cpus=0, max_restarts=-1, scheduling_strategy=here)(Mailbox).remote()
+            from orchestrator.cluster.group import WorkerGroup
 
-        ticket = uuid.uuid4().hex
-        # Checkpoints go to the store, and retries are the scheduler's. Ray Train's own folder holds only bookkeeping.
-        trainer = TorchTrainer(
-            run_in_group,
-            train_loop_config={"parcel": parcel, "threads": granted.cpus, "mailbox": self._mailbox, "ticket": ticket},
-            scaling_config=ScalingConfig(
-                num_workers=granted.workers,
-                use_gpu=granted.gpus > 0,
-                resources_per_worker={"CPU": granted.cpus} | ({"GPU": granted.gpus} if granted.gpus else {}),
-            ),
-            run_config=RunConfig(
-                name=f"ray-train-{ticket[:8]}",
-                storage_path=job.work.path(),
-                storage_filesystem=job.work.filesystem,
-                failure_config=FailureConfig(max_failures=0),
-            ),
-        )
-        failure = None
+        group = group or WorkerGroup(granted, self.scratch)
         try:
-            trainer.fit()
+            outcome = group.run(parcel)
         except TrainingFailedError as error:
-            failure = error
-        outcome = ray.get(self._mailbox.take.remote(ticket))
-        if outcome is None:
-            raise RayError(f"{failure!r}: {failure}")
+            raise RayError(f"{error!r}: {error}") from error
+        if isinstance(outcome, Outcome) and outcome.seconds < REUSE_UNDER_S:
+            self._idle.append(group)
+        else:
+            group.close()
         return outcome

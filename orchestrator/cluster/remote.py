@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import asyncio
 import errno
+import gc
+import itertools
 import pickle
 import time
 import traceback
+from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -16,7 +20,7 @@ from orchestrator.engine.provenance import hardware
 from orchestrator.engine.scheduler import Outcome, StepError
 from orchestrator.engine.step import Job, ShardedStep
 
-LOST_PEER = ("gloo", "nccl", "connection closed by peer", "connection reset by peer")
+LOST_PEER = ("gloo/transport", "nccl error", "nccl communicator", "closed by peer", "reset by peer")
 
 
 def step_error(error: Exception) -> StepError:
@@ -59,34 +63,42 @@ def run_parts(batch: dict[str, Any], parcel: bytes) -> dict[str, Any]:
 
 
 def run_in_group(config: dict[str, Any]) -> None:
-    """Ray Train's loop function. Outcomes go to the driver through a queue, which works even when the disk is full."""
+    """Ray Train's loop function: it runs the jobs that the driver posts, one after another, until it posts None."""
     import ray
     import ray.train.torch
     import torch
 
-    torch.set_num_threads(config["threads"])
-    device = ray.train.torch.get_device()
-    # A scheduling test may pretend that there are GPUs.
-    outcome = _attempt(
-        config["parcel"], str(device) if torch.cuda.is_available() else "cpu", lambda job: job.step.run(job)
-    )
-    if isinstance(outcome, StepError):
-        if not any(sign in outcome.cause.lower() for sign in LOST_PEER):
-            ray.get(config["mailbox"].put.remote(config["ticket"], outcome))
-        raise RuntimeError(outcome.cause)
-    if ray.train.get_context().get_world_rank() == 0:
-        ray.get(config["mailbox"].put.remote(config["ticket"], outcome))
+    mailbox, leads = config["mailbox"], ray.train.get_context().get_world_rank() == 0
+    device = str(ray.train.torch.get_device()) if torch.cuda.is_available() else "cpu"  # GPUs may be pretended
+    for turn in itertools.count():
+        parcel = ray.get(mailbox.wait_for.remote(f"job {turn}"))
+        if parcel is None:
+            return
+        torch.set_num_threads(config["threads"])
+        outcome = _attempt(parcel, device, lambda job: job.step.run(job))
+        if isinstance(outcome, StepError):
+            if not any(sign in outcome.cause.lower() for sign in LOST_PEER):
+                ray.get(mailbox.put.remote(f"outcome {turn}", outcome))
+            raise RuntimeError(outcome.cause)
+        if leads:
+            ray.get(mailbox.put.remote(f"outcome {turn}", outcome))
+        gc.collect()
 
 
 class Mailbox:
+    """Between the driver and one group of workers. Unlike a file, it works when the disk is full."""
+
     def __init__(self) -> None:
-        self.letters: dict[str, Outcome | StepError] = {}
+        self.letters: dict[str, Any] = {}
+        self.arrivals: dict[str, asyncio.Event] = defaultdict(asyncio.Event)
 
-    def put(self, ticket: str, outcome: Outcome | StepError) -> None:
-        self.letters.setdefault(ticket, outcome)
+    async def put(self, name: str, letter: Any) -> None:
+        self.letters.setdefault(name, letter)
+        self.arrivals[name].set()
 
-    def take(self, ticket: str) -> Outcome | StepError | None:
-        return self.letters.pop(ticket, None)
+    async def wait_for(self, name: str) -> Any:
+        await self.arrivals[name].wait()
+        return self.letters[name]
 
 
 def what_is_hidden(leases: Folder, lease: str, files: list[str]) -> str:

@@ -47,7 +47,14 @@ class Cluster(Protocol):
     def machines(self) -> list[Needs]:
         """The CPUs and GPUs of each node."""
 
-    def execute(self, job: Job, granted: Needs) -> Outcome: ...
+    def start(self, job: Job, granted: Needs) -> Callable[[], Outcome]:
+        """Returns at once. What it returns runs the job, and is called on another thread."""
+
+    def warm(self, needs: Needs) -> bool:
+        """Whether a group of such workers has just come free."""
+
+    def rest(self) -> None:
+        """Lets go of the groups that got no new job."""
 
 
 def room_for(needs: Needs, machines: Iterable[Needs]) -> int:
@@ -99,6 +106,7 @@ class Scheduler:
 
     def tick(self, timeout_s: float = 0.5) -> None:
         self._launch()
+        self.cluster.rest()
         with contextlib.suppress(queue.Empty):
             self._settle(*self._finished.get(timeout=timeout_s))
         for node, running in self.running.items():
@@ -125,12 +133,15 @@ class Scheduler:
         node.state, node.cause = state, cause
         self.on_change(node)
 
+    def _starts_cold(self, node: Node) -> bool:
+        return not (isinstance(node.step, GroupStep) and self.cluster.warm(node.step.needs()))
+
     def _launch(self) -> None:
         machines = self.cluster.machines()
         granted = [running.granted for running in self.running.values()]
         cpus = sum(m.cpus for m in machines) - sum(g.workers * g.cpus for g in granted)
         gpus = sum(m.gpus for m in machines) - sum(g.workers * g.gpus for g in granted)
-        for node in list(self.waiting):
+        for node in sorted(self.waiting, key=self._starts_cold):
             if failed := next((source for source in node.inputs if source.state in ("failed", "blocked")), None):
                 self._end(node, "blocked", failed.cause if failed.state == "blocked" else f"{failed.name} failed")
                 continue
@@ -176,9 +187,11 @@ class Scheduler:
             self._fail(node, error)
             return
 
+        execute = self.cluster.start(job, granted)
+
         def wait_for_it() -> None:
             try:
-                self._finished.put((node, self.cluster.execute(job, granted)))
+                self._finished.put((node, execute()))
             except BaseException as error:
                 self._finished.put((node, error))
 
@@ -231,7 +244,7 @@ class Scheduler:
             "identity": node.identity,
             "facts": outcome.facts,
             "finished": datetime.datetime.now(datetime.UTC).isoformat(),
-            "seconds": max(outcome.seconds, outcome.facts.get("seconds", 0)),  # a resumed step knows its earlier time
+            "seconds": outcome.facts.get("seconds", outcome.seconds),  # a resumed step knows its earlier time
             "hardware": outcome.hardware,
             "resources": vars(running.granted),
             "pace": {"key": digest(pace)[:12], "amount": amount},

@@ -72,11 +72,15 @@ def key_of(title: str) -> str:
     return re.sub(r"[^a-z0-9]+", "-", title.lower()).strip("-") or "table"
 
 
+def checked_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,63}", name):
+        raise InputError(f'A study\'s name becomes a folder\'s: use letters, digits, "-" and "_", not "{name}".')
+    return name
+
+
 class Study:
     def __init__(self, name: str, base: Recipe, *, reference: Reference | None = None) -> None:
-        if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,63}", name):
-            raise InputError(f'A study\'s name becomes a folder\'s: use letters, digits, "-" and "_", not "{name}".')
-        self.name, self.base, self.reference = name, base, reference
+        self.name, self.base, self.reference = checked_name(name), base, reference
         self.main: dict[str, Changes | Weights | Scores] = {"Model": {}}
         self.releases: dict[str, str] = {"Model": "main"}
         self.grids: list[Grid] = []

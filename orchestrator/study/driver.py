@@ -84,12 +84,13 @@ def run_study(compile_: Compile, store: Store, options: Options, display: Displa
             with contextlib.suppress(OSError):  # a full disk fails the step that meets it, not the driver
                 write_journal(plan, f"{program.name}-{options.preset}-{variant}", to_run, about)
 
-        if to_run or program.unfinished():
+        if to_run or program.upcoming():
+            expected = [*to_run, *plan.to_run(program.upcoming())]
             deadline = started + options.max_hours * 3600 if options.max_hours else None
-            with _scheduler(store, lease, options, display, to_run) as scheduler, interruptible(interruption):
+            with _scheduler(store, lease, options, display, to_run, expected) as scheduler, interruptible(interruption):
                 recorded_at = -1e9
                 try:
-                    while (scheduler.busy or program.unfinished()) and not stopped:
+                    while (scheduler.busy or program.upcoming()) and not stopped:
                         program.advance(scheduler)
                         scheduler.tick()
                         display.progress(scheduler)
@@ -118,17 +119,17 @@ def _reason_to_stop(interruption: Interruption, deadline: float | None, lease: L
 
 @contextlib.contextmanager
 def _scheduler(
-    store: Store, lease: Lease, options: Options, display: Display, to_run: Sequence[Node]
+    store: Store, lease: Lease, options: Options, display: Display, to_run: Sequence[Node], expected: Sequence[Node]
 ) -> Iterator[Scheduler]:
-    _refuse_small_disk(store, to_run)
+    _refuse_small_disk(store, expected)
     with chatter_to(store.local / "logs" / "ray.log"), ray_session(user_modules()):
         from orchestrator.cluster.execution import RayCluster
 
-        cluster = RayCluster()
+        cluster = RayCluster(store.work)
         if not options.wait_for_resources:
-            _refuse_unplaceable(to_run, cluster.machines())
-        cluster.refuse_blind_nodes(lease, sorted({file for node in to_run for file in node.step.reads()}))
-        for node in to_run:
+            _refuse_unplaceable(expected, cluster.machines())
+        cluster.refuse_blind_nodes(lease, sorted({file for node in expected for file in node.step.reads()}))
+        for node in expected:
             node.step.check()
         provenance: dict[str, Any] = {
             "command": options.command,

@@ -67,8 +67,8 @@ class GridStudy:
             wanted += [*(scoring.step for scoring in answer.scorings), *answer.steps]
         return list(dict.fromkeys(wanted))
 
-    def unfinished(self) -> bool:
-        return False
+    def upcoming(self) -> list[Step]:
+        return []
 
     def advance(self, scheduler: Scheduler) -> None:
         pass

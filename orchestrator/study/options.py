@@ -15,6 +15,7 @@ class Options:
     preset: str
     data: Path | None = None
     seeds: int = 1
+    trials: int | None = None
     resamples: int = 2000
     overrides: Mapping[str, Any] = field(default_factory=dict)
     only: tuple[str, ...] = ()

@@ -18,8 +18,8 @@ class Program(Protocol):
     cohorts: Cohorts
     targets: Sequence[Step]  # what this invocation is to compute
 
-    def unfinished(self) -> bool:
-        """Whether it will ask for more steps than its targets."""
+    def upcoming(self) -> Sequence[Step]:
+        """While it has more steps to ask for than its targets: some that are typical of them."""
 
     def advance(self, scheduler: Scheduler) -> None:
         """Called between the scheduler's ticks, to add or cancel steps."""

@@ -19,6 +19,8 @@ from orchestrator.study.declaration import Scores, Study, Weights
 from orchestrator.study.driver import Compile, Ending, planned, run_study
 from orchestrator.study.grids import GridStudy
 from orchestrator.study.options import Options
+from orchestrator.study.search import SearchStudy, winner_file
+from orchestrator.study.space import Search
 from orchestrator.tracking.load import load_study
 from orchestrator.tracking.server import tracking_uri
 from reports.authorship import load_card
@@ -38,7 +40,7 @@ def _flag(help_: str, metavar: str | None = None, *names: str, **more: Any) -> A
     return typer.Option(*names, help=help_, metavar=metavar, **more)
 
 
-def main(declare: Callable[[Preset], Study]) -> None:
+def main(declare: Callable[[Preset], Study | Search]) -> None:
     """Reads the command line, calls `declare` with the chosen preset, and runs the study that it returns."""
 
     def command(
@@ -48,6 +50,7 @@ def main(declare: Callable[[Preset], Study]) -> None:
         ] = None,
         store: StoreFlag = None,
         seeds: Annotated[int, _flag("Train each model with this many seeds.", "N", min=1, max=100)] = 1,
+        trials: Annotated[int | None, _flag("A search's budget.", "N", min=1, max=10_000)] = None,
         only: Annotated[Many, _flag("Compute only these tables, rows or columns, as in 'vit*'.", "PATTERN")] = None,
         assignments: Annotated[Many, _flag("Change a setting, as in train.epochs=10.", "PATH=VALUE", "--set")] = None,
         base: Annotated[Path | None, _flag("Start from this recipe, as a search saves it.", "FILE")] = None,
@@ -98,12 +101,13 @@ def main(declare: Callable[[Preset], Study]) -> None:
             preset=chosen.name,
             data=data.expanduser().absolute() if data else None,
             seeds=seeds,
+            trials=trials,
             overrides=invocation.overrides(assignments or ()),
             only=tuple(only or ()),
             force=tuple(force or ()),
             keep_stale=keep_stale,
             accept_partial=tuple(accept_partial or ()),
-            validation_only=validation_only,
+            validation_only=validation_only or isinstance(study, Search),
             wait_for_resources=wait,
             max_hours=max_hours,
             command=typed,
@@ -121,6 +125,8 @@ def main(declare: Callable[[Preset], Study]) -> None:
         if not ending.tracking_error and not ending.interrupted:
             record = load_study(opened, key=ending.key)
             show_results(record, write_report(record, out or report_folder(opened, record), card=card), as_json)
+            if record.search and record.search.winner is not None:
+                terminal.say(f"Best recipe, for --base: {winner_file(opened, study.name, chosen.name)}")
         if code := _conclude(ending, opened, terminal):
             raise typer.Exit(code)
         if export:
@@ -133,8 +139,14 @@ def main(declare: Callable[[Preset], Study]) -> None:
 
 
 def _compiler(
-    study: Study, external: list[str], weights: list[str], scores: list[str], *, fine_tuning: bool
+    study: Study | Search, external: list[str], weights: list[str], scores: list[str], *, fine_tuning: bool
 ) -> Compile:
+    if isinstance(study, Search):
+        if external or weights or scores:
+            raise InputError(
+                "A search takes no --external, --weights or --scores: it is judged on validation data alone."
+            )
+        return partial(SearchStudy, study)
     if fine_tuning:
         study.keep_only_base()
     for text in external:

@@ -1,0 +1,65 @@
+"""A Ray Train job whose workers can train several models in turn.
+
+Starting Ray Train and importing PyTorch in each worker takes longer than a small model's training, so it is paid once.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import uuid
+
+import ray
+from ray.train import FailureConfig, RunConfig, ScalingConfig
+from ray.train.torch import TorchTrainer
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from orchestrator.cluster.remote import Mailbox, run_in_group
+from orchestrator.engine.folder import Folder
+from orchestrator.engine.scheduler import Outcome, StepError
+from orchestrator.engine.step import Needs
+
+
+class WorkerGroup:
+    def __init__(self, needs: Needs, scratch: Folder) -> None:
+        here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+        self.mailbox = ray.remote(num_cpus=0, scheduling_strategy=here)(Mailbox).remote()
+        self.needs, self.turn = needs, 0
+        self.failure: Exception | None = None
+        self.thread = threading.Thread(target=self._fit, args=(scratch,), daemon=True)
+        self.thread.start()
+
+    def _fit(self, scratch: Folder) -> None:
+        name, needs = f"ray-train-{uuid.uuid4().hex[:8]}", self.needs
+        resources = {"CPU": needs.cpus} | ({"GPU": needs.gpus} if needs.gpus else {})
+        try:
+            # Checkpoints go to the store, and retries are the scheduler's. Ray Train's folder holds only bookkeeping.
+            TorchTrainer(
+                run_in_group,
+                train_loop_config={"mailbox": self.mailbox, "threads": needs.cpus},
+                scaling_config=ScalingConfig(
+                    num_workers=needs.workers, use_gpu=needs.gpus > 0, resources_per_worker=resources
+                ),
+                run_config=RunConfig(
+                    name=name,
+                    storage_path=scratch.path(),
+                    storage_filesystem=scratch.filesystem,
+                    failure_config=FailureConfig(max_failures=0),
+                ),
+            ).fit()
+        except Exception as error:
+            self.failure = error
+        with contextlib.suppress(OSError):
+            scratch.delete(name)
+
+    def run(self, parcel: bytes) -> Outcome | StepError:
+        self.mailbox.put.remote(f"job {self.turn}", parcel)
+        answer = self.mailbox.wait_for.remote(f"outcome {self.turn}")
+        self.turn += 1
+        while not ray.wait([answer], timeout=0.5)[0]:
+            if not self.thread.is_alive() and not ray.wait([answer], timeout=0.5)[0]:
+                raise self.failure or RuntimeError("Ray Train ended without a result.")
+        return ray.get(answer)
+
+    def close(self) -> None:
+        self.mailbox.put.remote(f"job {self.turn}", None)
