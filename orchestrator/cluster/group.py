@@ -11,10 +11,10 @@ import uuid
 
 import ray
 from ray.train import FailureConfig, RunConfig, ScalingConfig
-from ray.train.torch import TorchTrainer
+from ray.train.torch import TorchConfig, TorchTrainer
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from orchestrator.cluster.remote import Mailbox, run_in_group
+from orchestrator.cluster.remote import Mailbox, pretending, run_in_group
 from orchestrator.engine.folder import Folder
 from orchestrator.engine.scheduler import Outcome, StepError
 from orchestrator.engine.step import Needs
@@ -36,7 +36,8 @@ class WorkerGroup:
             # Checkpoints go to the store, and retries are the scheduler's. Ray Train's folder holds only bookkeeping.
             TorchTrainer(
                 run_in_group,
-                train_loop_config={"mailbox": self.mailbox, "threads": needs.cpus},
+                train_loop_config={"mailbox": self.mailbox, "threads": needs.cpus, "gpus": needs.gpus},
+                torch_config=TorchConfig(backend="nccl" if needs.gpus and not pretending() else "gloo"),
                 scaling_config=ScalingConfig(
                     num_workers=needs.workers, use_gpu=needs.gpus > 0, resources_per_worker=resources
                 ),

@@ -6,6 +6,7 @@ import asyncio
 import errno
 import gc
 import itertools
+import os
 import pickle
 import time
 import traceback
@@ -20,6 +21,7 @@ from orchestrator.engine.provenance import hardware
 from orchestrator.engine.scheduler import Outcome, StepError
 from orchestrator.engine.step import Job, ShardedStep
 
+PRETEND_GPUS = "ECGCLIP_PRETEND_GPUS"
 LOST_PEER = ("gloo/transport", "nccl error", "nccl communicator", "closed by peer", "reset by peer")
 
 
@@ -32,14 +34,31 @@ def step_error(error: Exception) -> StepError:
     return StepError(cause, "".join(traceback.format_exception(error)))
 
 
+def pretending() -> bool:
+    """For trying GPU scheduling without GPUs: Ray hands out pretended ones, and the work is done on CPUs."""
+    return os.environ.get(PRETEND_GPUS) == "1"
+
+
+def _usable(device: str) -> str:
+    if device == "cpu" or pretending():
+        return "cpu"
+    import torch
+
+    if not torch.cuda.is_available():
+        raise InputError(
+            "Ray gave this step a GPU, but PyTorch cannot use it. Install a CUDA build that fits the driver."
+        )
+    return device
+
+
 def _attempt(parcel: bytes, device: str, work: Callable[[Job], Any]) -> Outcome | StepError:
     """The step's own errors are returned, so that whatever Ray raises means a lost worker."""
     started = time.perf_counter()
     try:
         job: Job = pickle.loads(parcel)  # from this run's driver, through Ray; never from the store
-        job.device = device
+        job.device = _usable(device)
         facts = work(job)
-        return Outcome(facts, time.perf_counter() - started, hardware(device))
+        return Outcome(facts, time.perf_counter() - started, hardware(job.device))
     except Exception as error:
         return step_error(error)
 
@@ -69,7 +88,7 @@ def run_in_group(config: dict[str, Any]) -> None:
     import torch
 
     mailbox, leads = config["mailbox"], ray.train.get_context().get_world_rank() == 0
-    device = str(ray.train.torch.get_device()) if torch.cuda.is_available() else "cpu"  # GPUs may be pretended
+    device = "cpu" if not config["gpus"] else str(ray.train.torch.get_device()) if torch.cuda.is_available() else "cuda"
     for turn in itertools.count():
         parcel = ray.get(mailbox.wait_for.remote(f"job {turn}"))
         if parcel is None:

@@ -6,7 +6,7 @@ import os
 import re
 from urllib.parse import unquote
 
-_SECRET_NAME = r"(?:token|secret|password|passwd|credentials?|api_?key|access_?key(?:_id)?|signature)"
+_SECRET_NAME = r"(?:token|secret(?:_key)?|password|passwd|credentials?|api_?key|access_?key(?:_id)?|signature)"
 _SECRET_VARIABLE = re.compile(rf"(?:^|_){_SECRET_NAME}(?:_|$)(?!FILE|PATH)", re.IGNORECASE)
 _USER_IN_URL = re.compile(r"(?<=://)[^/\s:@]*:([^\s]*)@|(?<=://)[^/\s:@]+@")
 _SECRET_ARGUMENT = re.compile(rf"((?<![a-z]){_SECRET_NAME}=)[^\s&'\"]+", re.IGNORECASE)

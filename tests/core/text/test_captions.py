@@ -1,0 +1,29 @@
+import pytest
+from pydantic import ValidationError
+
+from ecgclip_core.text.captions import Captions
+from ecgclip_core.text.prompts import Prompts, prompt_texts
+
+
+def test_abbreviations_are_expanded_only_as_whole_words():
+    assert Captions()(["Suggesting  LVH.", "in aVL and lvhx, Alter unbest. mÖgl."]) == [
+        "suggesting left ventricular hypertrophy.",
+        "in avl and lvhx, alter unbestimmt möglich",
+    ]
+
+
+def test_expansion_can_be_turned_off_or_extended():
+    assert Captions(expand_abbreviations=False)(["LVH"]) == ["lvh"]
+    assert Captions(glossary={"Q+": r"a \1 wave"})(["q+ lvh"]) == [r"a \1 wave left ventricular hypertrophy"]
+
+
+def test_a_class_is_prompted_by_its_name_or_by_the_users_phrases():
+    prompts = Prompts(templates=("ECG: {}",), phrases={"superclass": {"MI": ("old {infarct}", "new infarct")}})
+    assert prompt_texts(prompts.of("superclass", ["HYP", "MI", "Brugada"])) == [
+        "ecg: hypertrophy", "ecg: old {infarct}", "ecg: new infarct", "ecg: brugada",
+    ]  # fmt: skip
+
+
+def test_a_template_without_a_slot_is_refused():
+    with pytest.raises(ValidationError, match="needs"):
+        Prompts(templates=("an ecg",))
