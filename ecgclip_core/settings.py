@@ -57,6 +57,11 @@ class Component(Settings):
             raise InputError(f"ecgclip has a component named {cls.__name__} already. Give your class another name.")
         Component.kinds[cls.__name__] = cls
 
+    def __setstate__(self, state: dict[Any, Any]) -> None:
+        # cloudpickle sends a script's class with each instance, and makes an empty stand-in for it each time.
+        super().__setstate__(state)
+        Component.kinds[type(self).__name__] = type(self)
+
     @staticmethod
     def named(value: Any) -> Any:
         """The component that a kind's name, or a mapping with a `kind`, describes. Anything else is returned as it is."""

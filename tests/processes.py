@@ -111,31 +111,32 @@ class RayNodes:
         )
         self.client_env = self.env | {"RAY_ADDRESS": f"127.0.0.1:{self.port}"}
 
-    def _node(self, *options, cwd=None):
+    def _node(self, address, *options, cwd=None):
         ports = ["--dashboard-agent-listen-port", free_port(), "--min-worker-port", 0, "--max-worker-port", 0]
         command = [
             "ray",
             "start",
             "--block",
             "--node-ip-address",
-            "127.0.0.1",
+            address,
             "--object-store-memory",
             100 << 20,
             *ports,
             *options,
         ]
-        node = self.start(command, env=self.env, cwd=cwd)
+        joins = {} if "--head" in options else {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1"}
+        node = self.start(command, env=self.env | joins, cwd=cwd)
         node.until(lambda: "--block" in node.output or "Ray runtime started" in node.output)
         return node
 
     def head(self, *options, dashboard=False, cwd=None):
         web = ["--dashboard-port", self.dashboard] if dashboard else ["--include-dashboard=false"]
         return self._node(
-            "--head", "--port", self.port, "--ray-client-server-port", free_port(), *web, *options, cwd=cwd
+            "127.0.0.1", "--head", "--port", self.port, "--ray-client-server-port", free_port(), *web, *options, cwd=cwd
         )
 
     def node(self, *options):
-        return self._node("--address", f"127.0.0.1:{self.port}", *options)
+        return self._node("127.0.0.2", "--address", f"127.0.0.1:{self.port}", *options)
 
     def job(self, command, *arguments, cwd=None):
         return self.start(

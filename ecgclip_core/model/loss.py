@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 class Loss(Component):
-    temperature: float = Field(0.07, ge=0.01)  # where the learnable temperature starts
+    temperature: float = Field(default=0.07, ge=0.01)  # where the learnable temperature starts
 
     def __call__(self, ecgs: Tensor, texts: Tensor, scale: Tensor) -> Tensor:
         """Unit vectors [B, size] of the whole batch, from all workers; row i of each is a pair."""

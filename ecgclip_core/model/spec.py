@@ -21,7 +21,7 @@ class Text(Settings):
     revision: str | None = None
     frozen: bool = False  # then its features are computed once, and only a small head is trained
     pooling: Literal["cls", "mean"] = "cls"
-    max_tokens: int = Field(128, ge=8, le=512)
+    max_tokens: int = Field(default=128, ge=8, le=512)
     options: dict[str, Any] = {}  # overrides of the model's configuration
 
     @field_validator("name")

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 from collections import Counter
 from collections.abc import Sequence
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +16,16 @@ from ecgclip_core.model.hub import downloaded
 from ecgclip_core.model.spec import Text
 
 TINY_BERT = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 64}
-TEXTS_PER_PASS = 32
+
+
+def _packed(lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each text's row, and where in it the text starts: longest first, into the first row with room."""
+    rows, starts, used = (np.zeros_like(lengths) for _ in range(3))
+    for text in np.argsort(-lengths, kind="stable"):
+        rows[text] = row = np.argmax(used + lengths[text] <= lengths.max())
+        starts[text] = used[row]
+        used[row] += lengths[text]
+    return rows, starts
 
 
 class TextTower(nn.Module):
@@ -33,26 +41,34 @@ class TextTower(nn.Module):
         self.requires_grad_(not text.frozen)
 
     def forward(self, texts: Sequence[str]) -> Tensor:
-        """Texts of similar length go through together, so that little of the work is padding."""
+        """Short texts share a row and cannot attend to each other, so that almost none of the work is padding."""
         tokens = [encoding.ids for encoding in self.tokenizer.encode_batch(list(texts))]
-        order = np.argsort([len(ids) for ids in tokens], kind="stable")
-        edges = np.linspace(0, len(order), -(-len(order) // TEXTS_PER_PASS) + 1).astype(int)
-        features = torch.cat([self._encode([tokens[i] for i in order[start:end]]) for start, end in pairwise(edges)])
-        return features[np.argsort(order)]
+        config, device = self.transformer.config, self.transformer.device
+        # Other architectures number positions or take masks in ways of their own, so they get a row for each text.
+        shares_rows = config.model_type == "bert" and config._attn_implementation == "sdpa"
+        lengths = np.array([len(ids) for ids in tokens])
+        rows, starts = _packed(lengths) if shares_rows else (np.arange(len(tokens)), np.zeros_like(lengths))
+        text = np.repeat(np.arange(len(tokens)), lengths)
+        position = np.arange(len(text)) - (np.cumsum(lengths) - lengths)[text]
+        grid = np.zeros((3, rows.max() + 1, lengths.max()), np.int64)
+        grid[0] = config.pad_token_id or 0
+        grid[:, rows[text], starts[text] + position] = np.concatenate(tokens), position, text + 1
+        ids, positions, owners = torch.from_numpy(grid).to(device)
+        if shares_rows:
+            layout = {"position_ids": positions, "attention_mask": owners[:, None, :, None] == owners[:, None, None, :]}
+        else:
+            layout = {"attention_mask": (owners > 0).long()}
+        states = self.transformer(input_ids=ids, **layout).last_hidden_state
+        if self.pooling == "cls":
+            return states[rows, starts]
+        members = owners.flatten() == torch.arange(1, len(tokens) + 1, device=device)[:, None]
+        return (members / members.sum(1, keepdim=True)).to(states.dtype) @ states.flatten(0, 1)
 
     def train(self, mode: bool = True) -> TextTower:
         return super().train(mode and not self.frozen)
 
-    def _encode(self, tokens: list[list[int]]) -> Tensor:
-        longest, pad = len(tokens[-1]), self.transformer.config.pad_token_id or 0
-        device = self.transformer.device
-        ids = torch.tensor([row + [pad] * (longest - len(row)) for row in tokens], device=device)
-        mask = torch.arange(longest, device=device) < torch.tensor([len(row) for row in tokens], device=device)[:, None]
-        states = self.transformer(input_ids=ids, attention_mask=mask.long()).last_hidden_state
-        return states[:, 0] if self.pooling == "cls" else (states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
-
     def set_grad_checkpointing(self) -> None:
-        self.transformer.gradient_checkpointing_enable({"use_reentrant": False})
+        self.transformer.activation_checkpointing_enable({"use_reentrant": False})
 
     def architecture(self) -> str:
         """JSON from which `rebuilt_text_tower` makes this tower again, offline."""

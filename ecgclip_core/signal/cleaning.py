@@ -13,9 +13,9 @@ FLAT_MV = 1e-4  # far below any recorder's resolution
 
 
 class Signal(Settings):
-    rate_hz: float = Field(100, ge=100, le=1000, validate_default=True)
-    window_s: float = Field(10, ge=1, le=60, validate_default=True)
-    highpass_hz: float | None = Field(0.5, gt=0, lt=10)
+    rate_hz: float = Field(default=100, ge=100, le=1000, validate_default=True)
+    window_s: float = Field(default=10, ge=1, le=60, validate_default=True)
+    highpass_hz: float | None = Field(default=0.5, gt=0, lt=10)
     notch_hz: PositiveFloat | None = 50.0
     standardise: bool = True
 

@@ -15,6 +15,8 @@ from ecgclip_core.signal.cleaning import Signal, clean
 if TYPE_CHECKING:
     from torch import Tensor
 
+WINDOWS_IN_CACHE = 8  # so many at a time stay in the processor's cache
+
 
 class Representation(Component):
     def compute(self, signal: Tensor, rate_hz: float) -> Tensor:
@@ -41,7 +43,7 @@ class TimeFrequency(Representation):
 
     low_hz: PositiveFloat = 0.5
     high_hz: PositiveFloat = 40.0
-    columns: int = Field(75, ge=8, le=2000)  # time steps in a tile; three tiles span a 224-pixel image
+    columns: int = Field(default=75, ge=8, le=2000)  # time steps in a tile; three tiles span a 224-pixel image
 
     def maps(self, signal: Tensor, rate_hz: float) -> Tensor:
         """[B, 12, T] to [B, 12, F, columns], highest frequency first."""
@@ -78,7 +80,6 @@ def stored_inputs(windows_mv: np.ndarray, signal: Signal, representation: Repres
     """[W, 12, T] in millivolts to [W, ...]. Training, scoring and prediction all come through here."""
     import torch
 
-    # A few windows at a time stay in the processor's cache.
-    batches = torch.from_numpy(clean(windows_mv, signal)).split(8)
+    batches = torch.from_numpy(clean(windows_mv, signal)).split(WINDOWS_IN_CACHE)
     with torch.no_grad():
         return np.concatenate([np.asarray(representation.compute(batch, signal.rate_hz)) for batch in batches])

@@ -49,7 +49,7 @@ PromptSet = dict[str, list[list[str]]]
 
 class Prompts(Settings):
     templates: tuple[str, ...] = Field(
-        ("{}", "{}.", "findings consistent with {}.", "the tracing shows {}."), min_length=1
+        default=("{}", "{}.", "findings consistent with {}.", "the tracing shows {}."), min_length=1
     )
     phrases: dict[str, dict[str, tuple[str, ...]]] = {}  # task -> class -> phrases, in place of the class's name
 

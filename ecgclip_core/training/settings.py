@@ -9,11 +9,11 @@ from ecgclip_core.settings import Settings
 
 class Training(Settings):
     epochs: PositiveInt = 50
-    batch_size: int = Field(256, ge=2)  # over all workers
+    batch_size: int = Field(default=256, ge=2)  # over all workers
     learning_rate: PositiveFloat = 1e-4  # at the peak
     weight_decay: NonNegativeFloat = 0.2
-    warmup: float = Field(0.1, ge=0, lt=1)  # share of all steps
-    seed: int = Field(2025, ge=0, lt=2**32)
+    warmup: float = Field(default=0.1, ge=0, lt=1)  # share of all steps
+    seed: int = Field(default=2025, ge=0, lt=2**32)
     workers: PositiveInt = 2
     device: Literal["gpu", "cpu"] = "gpu"
     threads: PositiveInt = 1  # for each worker

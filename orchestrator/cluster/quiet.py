@@ -35,5 +35,5 @@ def chatter_to(path: Path) -> Iterator[None]:
     if path.exists() and path.stat().st_size > LOG_BYTES:
         path.replace(path.with_suffix(".old.log"))
     log = _Log(path)
-    with contextlib.redirect_stdout(log), contextlib.redirect_stderr(log):  # type: ignore[type-var]
+    with contextlib.redirect_stdout(log), contextlib.redirect_stderr(log):
         yield

@@ -67,7 +67,7 @@ def _snapshot(modules: Iterable[str], folder: Path) -> list[str]:
 
 
 @contextlib.contextmanager
-def ray_session(user_modules: Iterable[str]) -> Iterator[None]:
+def ray_session(user_modules: Iterable[str], *, tuned: bool = True) -> Iterator[None]:
     address = os.environ.get("RAY_ADDRESS")
     embedded = address in (None, "", "local")
     if address and address.startswith(("ray://", "http")):
@@ -94,8 +94,7 @@ def ray_session(user_modules: Iterable[str]) -> Iterator[None]:
             "py_modules": _snapshot(user_modules, Path(scratch, "code")),
             # Ray refuses a variable that the submitted job sets too.
             "env_vars": {name: value for name, value in variables.items() if f'"{name}"' not in job_variables},
-            "worker_process_setup_hook": "orchestrator.cluster.worker_setup.set_up",
-        }
+        } | ({"worker_process_setup_hook": "orchestrator.cluster.worker_setup.set_up"} if tuned else {})
         try:
             with _environment(private):
                 ray.init(**options, runtime_env=runtime_env, log_to_driver=False, logging_level=logging.WARNING)

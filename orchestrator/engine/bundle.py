@@ -41,16 +41,34 @@ class _WithoutInnerImports(ast.NodeTransformer):
         return node
 
 
+def _in_running_order(symbols: list[Symbol]) -> list[Symbol]:
+    """As Python would run them: each module after those that it imports."""
+    modules: list[str] = []
+    begun: set[str] = set()
+
+    def visit(module: str) -> None:
+        if module not in begun:
+            begun.add(module)
+            for target in filter(None, map(imported, source_of(module).imports.values())):
+                visit(target.module)
+            modules.append(module)
+
+    for symbol in symbols:
+        visit(symbol.module)
+    return sorted(symbols, key=lambda symbol: modules.index(symbol.module))
+
+
 def _pasted(symbols: Iterable[Symbol]) -> tuple[list[str], list[str]]:
     """Library imports, and definitions in an order in which they can run."""
     imports: dict[str, None] = {}
-    definitions: dict[int | str, str] = {}
+    definitions: dict[tuple[int, int, str], str] = {}
+    modules: dict[str, int] = {}
     owners: dict[str, str] = {}
     for symbol in symbols:
         source = source_of(symbol.module)
-        single = source.imports.get(symbol.name)
+        single, place = source.imports.get(symbol.name), modules.setdefault(symbol.module, len(modules))
         if single and (target := imported(single)):
-            definitions |= {line: line for line in _in_place_of(symbol.name, target)}
+            definitions |= {(place, 0, line): line for line in _in_place_of(symbol.name, target)}
             continue
         if single:
             imports[ast.unparse(single)] = None
@@ -62,15 +80,15 @@ def _pasted(symbols: Iterable[Symbol]) -> tuple[list[str], list[str]]:
                 f'"{symbol.name}" means one thing in {owners[symbol.name]} and another in {owner}. Rename one of them.'
             )
         for statement in source.definitions.get(symbol.name, ()):
-            definitions[id(statement)] = ast.unparse(
+            definitions[place, statement.lineno, str(statement.col_offset)] = ast.unparse(
                 _WithoutInnerImports(source.package).visit(copy.deepcopy(statement))
             )
-    return sorted(imports), list(definitions.values())
+    return sorted(imports), [definitions[key] for key in sorted(definitions)]
 
 
 def bundled(roots: Iterable[Symbol], header: str) -> str:
     """A user's code gets a scope of its own, so that its names cannot clash with ecgclip's."""
-    symbols = reachable(roots)
+    symbols = _in_running_order(reachable(roots))
     imports, definitions = _pasted(symbol for symbol in symbols if is_own(symbol.module))
     parts = [f"{header}\n\nfrom __future__ import annotations\n\n" + "\n".join(imports), *definitions]
     if theirs := [

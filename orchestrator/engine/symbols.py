@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import copy
 import importlib.util
 import site
 import sys
@@ -205,7 +206,8 @@ def statements(symbol: Symbol, skipped_methods: frozenset[str] = frozenset()) ->
     for statement in source_of(symbol.module).definitions.get(symbol.name, ()):
         if isinstance(statement, ast.ClassDef) and is_own(symbol.module):
             kept = [item for item in statement.body if getattr(item, "name", None) not in skipped_methods]
-            statement = ast.ClassDef(**vars(statement) | {"body": kept or [ast.Pass()]})
+            statement = copy.copy(statement)
+            statement.body = kept or [ast.Pass()]
         yield statement
 
 

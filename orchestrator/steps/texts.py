@@ -18,7 +18,7 @@ from orchestrator.engine.store import Result
 if TYPE_CHECKING:
     from ecgclip_core.model.text_tower import FeatureTable
 
-TEXTS_PER_CALL = 4096
+TEXTS_PER_CALL = 64
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -52,7 +52,7 @@ class TextFeatures(Step):
             wanted = [
                 text for texts in job.results[self.texts].files.read_json("captions.json").values() for text in texts
             ]
-        texts = sorted(set(wanted))
+        texts = sorted(set(wanted), key=lambda text: (len(text), text))
         tower = new_text_tower(self.text).to(job.device).eval()
         parts = []
         with torch.no_grad():

@@ -63,7 +63,7 @@ class Filler:
         self._known: dict[tuple[str, str, str, Metric], dict[str, Any]] = {}
 
     def table(self, planned: PlannedTable) -> Table:
-        cells = [
+        cells: list[dict[str, Any]] = [
             {
                 "row": row,
                 "column": column,

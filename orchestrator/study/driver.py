@@ -69,6 +69,8 @@ def run_study(compile_: Compile, store: Store, options: Options, display: Displa
     with Lease(store).held(display.say) as lease:
         plan, program, to_run = planned(compile_, store, options, display)
         display.planned(plan, to_run)
+        if program.upcoming():
+            display.say("More steps follow as the search proposes them.")
         about: dict[str, Any] = {
             "study": program.name,
             "preset": options.preset,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from ecgclip_core.errors import InputError
@@ -35,7 +36,7 @@ class GridStudy:
         quantities = [q for table in self.tables for q in table.quantities.values() if isinstance(q, Quantity)]
         self.models = ModelRuns(plan, self.wiring, [answer for quantity in quantities for answer in quantity.answers])
         self.nodes = [plan.node(step) for quantity in quantities for step in quantity.steps()]
-        self.targets = self._selected()
+        self.targets: Sequence[Step] = self._selected()
         private = any(cohort.private for cohort in cohorts.usable())
         self.filler = Filler(plan, self.models.key, study.reference.values if study.reference else {}, private)
         self.summaries = cohorts.summaries()

@@ -23,7 +23,7 @@ from orchestrator.study.model_runs import ModelRuns, history_of
 from orchestrator.study.program import common_fields
 from orchestrator.study.space import Choice, Point, Search
 from orchestrator.study.wiring import Subject, Wiring
-from orchestrator.tracking.run import STUDY, Snapshot
+from orchestrator.tracking.run import STUDY, Run, Snapshot
 
 if TYPE_CHECKING:
     from orchestrator.cluster.tuning import Tuning
@@ -180,7 +180,7 @@ class SearchStudy:
         ]
         if len(scored) != self.importance[0]:
             self.importance = len(scored), importance(self.search.space, scored)
-        runs = {}
+        runs: dict[str, Run] = {}
         for trial in self.trials:
             if trial.node and (run := self.models.run(trial.subject, STUDY)):
                 runs.setdefault(run.key, replace(run, tags={**run.tags, "trial": trial.status}))

@@ -13,16 +13,16 @@ from ecgclip_core.errors import InputError
 from sweeps.cli.check import check, generate
 from sweeps.cli.failure import reporting_errors
 from sweeps.cli.fetch import fetch
+from sweeps.cli.flags import PLAIN
 from sweeps.cli.predict import predict
 from sweeps.cli.publish import export, report, ui
 from sweeps.cli.upkeep import gc, status
 
 STUDIES = ("ablations", "search")
-PLAIN = {"add_completion": False, "pretty_exceptions_enable": False, "rich_markup_mode": None}
 
 app = typer.Typer(
     help="Ablations and sweeps for ECG-language models. For research only.", no_args_is_help=True, **PLAIN
-)  # type: ignore[arg-type]
+)
 data = typer.Typer(help="Download, check or generate cohorts.", no_args_is_help=True)
 
 
@@ -43,8 +43,8 @@ def run(context: typer.Context, study: Annotated[str, typer.Argument(metavar="ST
 
 for command in (status, report, ui, export, predict, gc):
     app.command()(command)
-for command in (fetch, check, generate):
-    data.command()(command)
+for data_command in (fetch, check, generate):
+    data.command()(data_command)
 app.add_typer(data, name="data")
 
 

@@ -28,7 +28,7 @@ from reports.build import write_report
 from sweeps.cli import invocation
 from sweeps.cli.display import Terminal, duration_text, plan_rows, summary
 from sweeps.cli.failure import reporting_errors
-from sweeps.cli.flags import CardFlag, JsonFlag, StoreFlag
+from sweeps.cli.flags import PLAIN, CardFlag, JsonFlag, StoreFlag
 from sweeps.cli.publish import export_study, report_folder, show_results
 from sweeps.presets import Preset
 
@@ -133,7 +133,7 @@ def main(declare: Callable[[Preset], Study | Search]) -> None:
             export_study(opened, study.name, chosen.name, export, card)
 
     command.__doc__ = sys.modules[declare.__module__].__doc__
-    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+    app = typer.Typer(**PLAIN)
     app.command()(command)
     reporting_errors(app)
 

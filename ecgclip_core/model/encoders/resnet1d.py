@@ -14,7 +14,9 @@ if TYPE_CHECKING:
 class ResNet1d(Encoder):
     """A residual network along time. Every other axis of the input is a channel."""
 
-    widths: tuple[PositiveInt, ...] = Field((64, 128, 256, 512), min_length=1)  # each later stage halves the rate
+    widths: tuple[PositiveInt, ...] = Field(
+        default=(64, 128, 256, 512), min_length=1
+    )  # each later stage halves the rate
     blocks: PositiveInt = 2
     kernel: PositiveInt = 7
     stem_stride: PositiveInt = 2

@@ -17,7 +17,7 @@ class Scalogram(TimeFrequency):
     """The continuous wavelet transform, at geometrically spaced frequencies."""
 
     wavelet: str = "cmor1.5-1.0"
-    scales: int = Field(32, ge=2, le=256)
+    scales: int = Field(default=32, ge=2, le=256)
 
     def maps(self, signal: Tensor, rate_hz: float) -> Tensor:
         from ecgclip_core.signal.wavelet_bank import log_scalogram, wavelet_bands

@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 class Spectrogram(TimeFrequency):
     """The short-time Fourier transform with a Hann window, in frames centred on multiples of the hop."""
 
-    window_s: float = Field(0.64, ge=0.05, le=10)
-    hop_s: float = Field(0.08, ge=0.01, le=10)
+    window_s: float = Field(default=0.64, ge=0.05, le=10)
+    hop_s: float = Field(default=0.08, ge=0.01, le=10)
 
     def maps(self, signal: Tensor, rate_hz: float) -> Tensor:
         import torch

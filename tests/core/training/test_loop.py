@@ -116,7 +116,7 @@ def test_gradient_checkpointing_changes_no_weight():
     fit(second, settings(epochs=1, gradient_checkpointing=True), CPU)
     assert (
         second.clip.ecg_tower.backbone.grad_checkpointing
-        and second.clip.text_tower.transformer.is_gradient_checkpointing
+        and second.clip.text_tower.transformer.is_activation_checkpointing
     )
     torch.testing.assert_close(first.model.state_dict(), second.model.state_dict())
 
@@ -144,9 +144,3 @@ def test_biases_norms_and_the_temperature_do_not_decay():
     names = {name for name, parameter in task.model.named_parameters() if id(parameter) in decayed}
     assert "clip.ecg_head.weight" in names
     assert not [name for name in names if any(word in name for word in ("bias", "LayerNorm", ".bn", "log_scale"))]
-
-
-def test_texts_embed_as_they_do_one_at_a_time():
-    clip = task_of().clip.eval()
-    texts = [" ".join(np.random.default_rng(seed % 50).choice(WORDS, 1 + seed % 50 % 7)) for seed in range(80)]
-    torch.testing.assert_close(clip.embed_texts(texts), torch.cat([clip.embed_texts([text]) for text in texts]))

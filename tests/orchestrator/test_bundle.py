@@ -1,0 +1,50 @@
+import importlib
+import runpy
+
+from ecgclip_core.data.files.read import find_ecgs, read_ecg
+from ecgclip_core.inference import from_pretrained, zero_shot
+from orchestrator.engine.bundle import bundled
+from orchestrator.engine.symbols import symbol_of
+
+
+def loaded(code, folder, name, monkeypatch):
+    (folder / f"{name}.py").write_text(code)
+    monkeypatch.syspath_prepend(folder)
+    return importlib.import_module(name)
+
+
+def test_the_bundled_module_scores_as_the_package_does(released_model, generated, tmp_path, monkeypatch):
+    code = released_model.with_name("modeling_ecgclip.py").read_text()
+    assert "import ecgclip_core" not in code and "from ecgclip_core" not in code
+    alone = loaded(code, tmp_path, "modeling_alone", monkeypatch)
+    signal = read_ecg(next(find_ecgs([generated]))).signal_mv
+    for prompts in (None, ["hypertrophy"]):
+        found = alone.zero_shot(alone.from_pretrained(released_model), signal, 500, prompts)
+        assert found == zero_shot(from_pretrained(released_model), signal, 500, prompts)
+
+
+USER = """
+import numpy as np
+import gains
+from gains import TABLE as LEADS
+from ecgclip_core.data.ecg import as_ecg as checked
+
+TABLE_SIZE = 1
+TABLE_SIZE += 1
+study = print("not part of the component")
+
+def answer(study=0):
+    from gains import doubled
+    ecg = checked(np.sin(np.ones((8, 1)) * np.arange(1000)), 100, "I II V1 V2 V3 V4 V5 V6".split(), "mV")
+    return doubled(LEADS["a"]) + gains.TABLE["b"] + TABLE_SIZE + study + ecg.rate_hz
+"""
+
+
+def test_a_users_files_are_bundled_with_only_what_they_use_and_names_do_not_clash(tmp_path, monkeypatch):
+    (tmp_path / "gains.py").write_text("TABLE = {'a': 10}\nTABLE['b'] = 3\ndef doubled(x):\n    return 2 * x\n")
+    module = loaded(USER, tmp_path, "users_file", monkeypatch)
+    code = bundled([symbol_of(module.answer)], "")
+    (tmp_path / "gains.py").unlink()
+    (tmp_path / "whole.py").write_text(code.replace("\n\n\n_define_own_components()", "\n    return answer\n"))
+    assert runpy.run_path(tmp_path / "whole.py")["_define_own_components"]()() == 125
+    assert "not part of the component" not in code and "gains import" not in code
