@@ -6,7 +6,7 @@ import json
 from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import PositiveInt
+from pydantic import PositiveFloat, PositiveInt
 
 from ecgclip_core.catalogue import MODEL_PACKAGES, register_components
 from ecgclip_core.data.slices import Slice
@@ -16,7 +16,7 @@ from ecgclip_core.errors import InputError
 from ecgclip_core.model.encoder import Encoder
 from ecgclip_core.model.encoders.timm_image import TimmImage
 from ecgclip_core.model.header import spec_of
-from ecgclip_core.model.loss import Loss
+from ecgclip_core.model.loss import Loss, MatchingLoss
 from ecgclip_core.model.losses.info_nce import InfoNce
 from ecgclip_core.model.spec import ModelSpec, Text
 from ecgclip_core.settings import Settings, plain
@@ -25,6 +25,7 @@ from ecgclip_core.signal.representation import Representation
 from ecgclip_core.signal.representations.scalogram import Scalogram
 from ecgclip_core.text.captions import Captions
 from ecgclip_core.text.prompts import Prompts
+from ecgclip_core.text.statements import LabelCaptions
 from ecgclip_core.training.settings import Training
 
 register_components((*MODEL_PACKAGES, "data.sources"))
@@ -43,6 +44,7 @@ class Recipe(Settings):
     encoder: Encoder = TimmImage()
     text: Text = Text()
     embedding_size: PositiveInt = 512
+    crop_s: PositiveFloat | None = None
     captions: Captions = Captions()
     loss: Loss = InfoNce()
     train: RecipeTraining = RecipeTraining()
@@ -51,11 +53,18 @@ class Recipe(Settings):
     def spec(self) -> ModelSpec:
         """Weights that are fine-tuned bring their own towers, so nothing is looked up for them."""
         self.input.check(self.signal)
+        if (self.captions.terms or isinstance(self.captions, LabelCaptions)) and not isinstance(
+            self.loss, MatchingLoss
+        ):
+            raise InputError("These captions give each record several texts. Use loss=Sigmoid or loss=MultiPositive.")
+        if self.crop_s and self.crop_s > self.signal.window_s:
+            raise InputError(f"crop_s ({self.crop_s:g}) must not exceed signal.window_s ({self.signal.window_s:g}).")
         encoder, text = (
             (self.encoder, self.text) if self.train.init_from else (self.encoder.pinned(), self.text.pinned())
         )
         return ModelSpec(
-            signal=self.signal, input=self.input, encoder=encoder, text=text, embedding_size=self.embedding_size
+            **{name: value for name, value in self if name in ModelSpec.model_fields}
+            | {"encoder": encoder, "text": text}
         )
 
     def saved(self) -> str:

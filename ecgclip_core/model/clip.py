@@ -24,9 +24,8 @@ class Clip(nn.Module):
         super().__init__()
         self.spec, self.text_width = spec, text_width
         samples = round(spec.signal.rate_hz * spec.signal.window_s)
-        blank = spec.input.decode(
-            torch.from_numpy(stored_inputs(np.zeros((1, 12, samples), np.float32), spec.signal, spec.input))
-        )
+        stored = torch.from_numpy(stored_inputs(np.zeros((1, 12, samples), np.float32), spec.signal, spec.input))
+        blank = spec.input.decode(self.eval()._crops(stored)[:, 0])
         self.ecg_tower = spec.encoder.build(tuple(blank.shape[1:]), pretrained)
         with torch.no_grad():
             ecg_width = self.ecg_tower.eval()(blank).shape[1]
@@ -44,9 +43,22 @@ class Clip(nn.Module):
     def scale(self) -> Tensor:
         return self.log_scale.clamp(max=MAX_LOG_SCALE).exp()
 
+    def _crops(self, stored: Tensor) -> Tensor:
+        """[B, crops, ...] along the last axis: one at random in training, else overlapping ones from end to end."""
+        if self.spec.crop_s is None:
+            return stored[:, None]
+        steps = stored.shape[-1]
+        width = max(round(steps * self.spec.crop_s / self.spec.signal.window_s), 1)
+        every = stored.unfold(-1, width, 1).movedim(-2, 1)
+        if self.training:
+            return every[torch.arange(len(stored)), torch.randint(steps - width + 1, (len(stored),))][:, None]
+        return every[:, torch.linspace(0, steps - width, math.ceil(1.25 * steps / width)).round().long()]
+
     def embed_ecgs(self, stored: Tensor) -> Tensor:
-        features = self.ecg_tower(self.spec.input.decode(stored.to(self.log_scale.device, non_blocking=True)))
-        return nn.functional.normalize(self.ecg_head(features).float(), dim=-1)
+        crops = self._crops(stored).to(self.log_scale.device, non_blocking=True)
+        features = self.ecg_tower(self.spec.input.decode(crops.flatten(0, 1)))
+        embeddings = nn.functional.normalize(self.ecg_head(features).float(), dim=-1).unflatten(0, crops.shape[:2])
+        return embeddings[:, 0] if crops.shape[1] == 1 else nn.functional.normalize(embeddings.mean(1), dim=-1)
 
     def embed_texts(self, texts: Sequence[str]) -> Tensor:
         """Equal texts are encoded once: about a quarter of a batch of reports are repeats."""

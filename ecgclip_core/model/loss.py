@@ -19,3 +19,11 @@ class Loss(Component):
 
     def describe(self) -> str:
         return repr(self)
+
+
+class MatchingLoss(Loss):
+    """A loss over ECGs and distinct texts, where an ECG may match several texts and a text several ECGs."""
+
+    def of_matches(self, logits: Tensor, matches: Tensor) -> Tensor:
+        """Scaled similarities [ECGs, texts], and ones where the text is the ECG's."""
+        raise NotImplementedError(f"{type(self).__name__} must define of_matches(logits, matches).")

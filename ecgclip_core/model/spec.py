@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import Field, PositiveInt, field_validator, model_validator
+from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from ecgclip_core.model.encoder import Encoder
 from ecgclip_core.model.hub import pinned_revision
@@ -53,3 +53,4 @@ class ModelSpec(Settings):
     encoder: Encoder
     text: Text
     embedding_size: PositiveInt
+    crop_s: PositiveFloat | None = None  # training sees one random crop of a window; scoring averages over several

@@ -15,6 +15,8 @@ from ecgclip_core.signal.cleaning import Signal, clean
 if TYPE_CHECKING:
     from torch import Tensor
 
+GAIN_PER_MV = 20  # so that log1p turns logarithmic at about 0.05 mV
+FULL_SCALE = 6.5  # of log1p: a transform of 33 mV
 WINDOWS_IN_CACHE = 8  # so many at a time stay in the processor's cache
 
 
@@ -44,6 +46,9 @@ class TimeFrequency(Representation):
     low_hz: PositiveFloat = 0.5
     high_hz: PositiveFloat = 40.0
     columns: int = Field(default=75, ge=8, le=2000)  # time steps in a tile; three tiles span a 224-pixel image
+    keep_amplitude: bool = False  # one scale for all tiles, where otherwise each spans 0-1
+    leads_as_channels: bool = False  # in place of a montage
+    signed: bool = False  # keeps polarity. It needs columns enough to follow the waves
 
     def maps(self, signal: Tensor, rate_hz: float) -> Tensor:
         """[B, 12, T] to [B, 12, F, columns], highest frequency first."""
@@ -57,14 +62,28 @@ class TimeFrequency(Representation):
             )
 
     def compute(self, signal: Tensor, rate_hz: float) -> Tensor:
+        if self.keep_amplitude:
+            maps = self.maps(signal * GAIN_PER_MV, rate_hz) / FULL_SCALE
+            return ((maps + 1) / 2 if self.signed else maps).clamp_(0, 1).mul_(255).round_().byte()
         maps = self.maps(signal, rate_hz)
         maps = maps - maps.amin((-2, -1), keepdim=True)
         return maps.mul_(255 / maps.amax((-2, -1), keepdim=True).clamp_min(1e-6)).round_().byte()
 
     def decode(self, stored: Tensor) -> Tensor:
+        if self.leads_as_channels:
+            return stored.float().div_(255)
         count, _, height, width = stored.shape
         montage = stored.reshape(count, 4, 3, height, width).transpose(2, 3).reshape(count, 1, 4 * height, 3 * width)
         return montage.float().div_(255)
+
+    def describe_as(self, name: str, details: str) -> str:
+        layout = "with leads as channels" if self.leads_as_channels else "montage"
+        band = f"{self.low_hz:g}-{self.high_hz:g} Hz{', amplitude kept' * self.keep_amplitude}"
+        return f"{'signed ' * self.signed}{name} {layout} ({details}, {band})"
+
+
+def signed_log1p(values: Tensor) -> Tensor:
+    return values.abs().log1p_().copysign_(values)
 
 
 @cache

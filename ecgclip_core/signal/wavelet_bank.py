@@ -15,7 +15,7 @@ import pywt
 import torch
 from scipy.fft import next_fast_len
 
-from ecgclip_core.signal.representation import shrinking_weights
+from ecgclip_core.signal.representation import shrinking_weights, signed_log1p
 
 # At PyWavelets' default of 12 the sampled wavelet is a staircase at large scales, and leaks QRS energy into them.
 WAVELET_PRECISION = 18
@@ -32,8 +32,9 @@ class Band:
     shrink: torch.Tensor  # [M, columns]
 
 
-def _kernels(wavelet: str, scales: np.ndarray, samples: int) -> np.ndarray:
+def _kernels(wavelet: str, frequencies_hz: tuple[float, ...], rate_hz: float, samples: int) -> np.ndarray:
     """[scales, 2 * samples - 1]: PyWavelets' response to an impulse, at every lag that a window can hold."""
+    scales = pywt.frequency2scale(wavelet, np.array(frequencies_hz) / rate_hz)
     impulse = np.zeros(2 * samples - 1)
     impulse[samples - 1] = 1
     return pywt.cwt(impulse, scales, wavelet, method="fft", precision=WAVELET_PRECISION)[0]
@@ -43,11 +44,10 @@ def _kernels(wavelet: str, scales: np.ndarray, samples: int) -> np.ndarray:
 def wavelet_bands(
     wavelet: str, frequencies_hz: tuple[float, ...], rate_hz: float, samples: int, columns: int, device: torch.device
 ) -> tuple[Band, ...]:
-    scales = pywt.frequency2scale(wavelet, np.array(frequencies_hz) / rate_hz)
     lags = np.arange(1 - samples, samples)
     lengths = [next_fast_len(round(samples * factor), real=True) for factor in (1.2, 2)]
     rows = []
-    for kernel in _kernels(wavelet, scales, samples):
+    for kernel in _kernels(wavelet, frequencies_hz, rate_hz, samples):
         reach = np.abs(lags[np.abs(kernel) > NEGLIGIBLE * np.abs(kernel).max()]).max()
         length = next(n for n in lengths if n >= samples + reach)
         near = np.abs(lags) <= length - samples
@@ -93,3 +93,19 @@ def log_scalogram(signal: torch.Tensor, bands: tuple[Band, ...]) -> torch.Tensor
         # Several times faster than abs() and log1p(), which guard against overflow and rounding that cannot matter here.
         tiles.append((power[..., 0] + power[..., 1]).sqrt_().add_(1).log_() @ band.shrink)
     return torch.cat(tiles, 1).unflatten(0, signal.shape[:-1])
+
+
+@cache
+def _real_responses(wavelet: str, frequencies_hz: tuple[float, ...], rate_hz: float, samples: int) -> np.ndarray:
+    centred = np.pad(_kernels(wavelet, frequencies_hz, rate_hz, samples).real, ((0, 0), (1, 0)))
+    return np.fft.rfft(np.fft.ifftshift(centred, -1)).astype(np.complex64)
+
+
+def signed_scalogram(
+    signal: torch.Tensor, wavelet: str, frequencies_hz: tuple[float, ...], rate_hz: float, columns: int
+) -> torch.Tensor:
+    """[..., T] to the transform's real part, [..., scales, columns]. Phase needs the full rate, so no band is cut short."""
+    samples = signal.shape[-1]
+    responses = torch.from_numpy(_real_responses(wavelet, frequencies_hz, rate_hz, samples)).to(signal.device)
+    waves = torch.fft.irfft(torch.fft.rfft(signal, 2 * samples)[..., None, :] * responses)[..., :samples]
+    return signed_log1p(waves) @ signal.new_tensor(shrinking_weights(samples, columns))

@@ -62,7 +62,10 @@ class Prompts(Settings):
 
     def filled(self, phrases: Sequence[str]) -> list[list[str]]:
         """In lower case, as captions are."""
-        return [[template.replace("{}", phrase).lower() for template in self.templates] for phrase in phrases]
+        return [
+            [" ".join(template.replace("{}", phrase).lower().split()) for template in self.templates]
+            for phrase in phrases
+        ]
 
     def of(self, task: str, classes: Sequence[str]) -> PromptSet:
         """A class with no known name, such as one from a user's manifest, stands for itself."""

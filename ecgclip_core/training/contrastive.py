@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 import torch
@@ -11,12 +12,14 @@ import torch
 from ecgclip_core.errors import InputError
 from ecgclip_core.evaluation.metrics import macro_auroc
 from ecgclip_core.model.clip import Clip, record_embeddings, window_embeddings
-from ecgclip_core.model.loss import Loss
+from ecgclip_core.model.loss import Loss, MatchingLoss
 from ecgclip_core.model.zero_shot import prompt_bank
+from ecgclip_core.text.captions import TERM_SEPARATOR
 from ecgclip_core.text.prompts import PromptSet
 from ecgclip_core.training.examples import Windows
 from ecgclip_core.training.workers import from_every_worker, gathered, rank_and_count
 
+MOST_NEGATIVES = 4096
 VALIDATION_BATCH = 256  # fixed, so that validation losses can be compared between batch sizes
 
 
@@ -42,23 +45,44 @@ class LabelledValidation:
 
 
 class BatchLoss(torch.nn.Module):
-    def __init__(self, clip: Clip, loss: Loss) -> None:
+    """`vocabulary` holds texts that a matching loss also sets against every batch, as negatives."""
+
+    def __init__(self, clip: Clip, loss: Loss, vocabulary: Sequence[str] = ()) -> None:
         super().__init__()
-        self.clip, self.loss = clip, loss
+        self.clip, self.loss, self.vocabulary = clip, loss, vocabulary
 
     def forward(self, batch: tuple[torch.Tensor, list[str]]) -> torch.Tensor:
         stored, captions = batch
-        pairs = gathered(torch.stack([self.clip.embed_ecgs(stored), self.clip.embed_texts(captions)], 1))
-        with torch.autocast(pairs.device.type, enabled=False):
-            return self.loss(pairs[:, 0], pairs[:, 1], self.clip.scale())
+        return self.of_embeddings(self.clip.embed_ecgs(stored), captions, across_workers=True)
+
+    def of_embeddings(self, ecgs: torch.Tensor, captions: list[str], *, across_workers: bool) -> torch.Tensor:
+        exact = torch.autocast(ecgs.device.type, enabled=False)
+        if not isinstance(self.loss, MatchingLoss):
+            pairs = torch.stack([ecgs, self.clip.embed_texts(captions)], 1)
+            pairs = gathered(pairs) if across_workers else pairs
+            with exact:
+                return self.loss(pairs[:, 0], pairs[:, 1], self.clip.scale())
+        if across_workers:
+            ecgs, captions = gathered(ecgs), list(chain(*from_every_worker(captions)))
+        lines = [caption.split(TERM_SEPARATOR) for caption in captions]
+        columns = {text: column for column, text in enumerate(dict.fromkeys(chain(self.vocabulary, *lines)))}
+        matches = np.zeros((len(lines), len(columns)), np.float32)
+        for row, own in zip(matches, lines, strict=True):
+            row[[columns[text] for text in own]] = 1
+        texts = self.clip.embed_texts(list(columns))
+        with exact:
+            return self.loss.of_matches(self.clip.scale() * ecgs @ texts.T, torch.from_numpy(matches).to(ecgs.device))
 
 
 class ContrastiveTask:
     def __init__(
         self, clip: Clip, loss: Loss, train: Pairs, validation: Pairs, labelled: LabelledValidation | None = None
     ) -> None:
-        self.clip, self.loss, self.train, self.validation, self.labelled = clip, loss, train, validation, labelled
-        self.model: torch.nn.Module = BatchLoss(clip, loss)
+        self.clip, self.train, self.validation, self.labelled = clip, train, validation, labelled
+        texts = sorted({text for caption in train.captions if caption for text in caption.split(TERM_SEPARATOR)})
+        # A frozen tower's features cost nothing, so a rare term can be a negative in every batch that lacks it.
+        self.batch_loss = BatchLoss(clip, loss, texts if clip.spec.text.frozen and len(texts) <= MOST_NEGATIVES else ())
+        self.model: torch.nn.Module = self.batch_loss
         self.examples = train.usable()
         self.size = len(self.examples)
         if min(self.size, len(validation.usable())) < 2 * rank_and_count()[1]:
@@ -77,10 +101,10 @@ class ContrastiveTask:
         # Shuffled, because neighbouring records often share a patient, and with that a report.
         order = np.random.default_rng(0).permutation(usable)
         batches = np.array_split(order, max(len(order) // VALIDATION_BATCH, 1))[rank::count]
-        scale = self.clip.scale()
+        embedded = self.clip.log_scale.new_tensor(ecgs)
         losses = [
-            self.loss(
-                scale.new_tensor(ecgs[batch]), self.clip.embed_texts(self.validation.captions_of(batch)), scale
+            self.batch_loss.of_embeddings(
+                embedded[batch], self.validation.captions_of(batch), across_workers=False
             ).item()
             for batch in batches
         ]

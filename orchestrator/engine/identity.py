@@ -29,7 +29,18 @@ from orchestrator.engine.symbols import (
 # Code that cannot change a result. File readers are here because ids cover the samples that they return.
 _UNHASHED_MODULES = ("orchestrator.engine", "ecgclip_core.settings", "ecgclip_core.errors", "ecgclip_core.data.files")
 _UNHASHED_METHODS = frozenset(
-    {"describe", "supervision", "check", "pinned", "reads", "needs", "disk_bytes", "stored_bytes", "pace"}
+    {
+        "describe",
+        "describe_as",
+        "supervision",
+        "check",
+        "pinned",
+        "reads",
+        "needs",
+        "disk_bytes",
+        "stored_bytes",
+        "pace",
+    }
 )
 
 

@@ -11,7 +11,7 @@ from safetensors.numpy import save
 
 from ecgclip_core.model.hub import downloaded
 from ecgclip_core.model.spec import Text
-from ecgclip_core.text.captions import Captions
+from ecgclip_core.text.captions import TERM_SEPARATOR, Captions
 from orchestrator.engine.step import Data, Facts, Job, Needs, Step
 from orchestrator.engine.store import Result
 
@@ -29,7 +29,9 @@ class MakeCaptions(Step):
     captions: Captions
 
     def run(self, job: Job) -> Facts:
-        made = {"train": self.captions(self.train.value), "validation": self.captions(self.validation.value)}
+        made = dict(
+            zip(("train", "validation"), self.captions.texts(self.train.value, self.validation.value), strict=True)
+        )
         job.output.write_json("captions.json", made)
         return {split: sum(map(bool, captions)) for split, captions in made.items()}
 
@@ -52,7 +54,9 @@ class TextFeatures(Step):
             wanted = [
                 text for texts in job.results[self.texts].files.read_json("captions.json").values() for text in texts
             ]
-        texts = sorted(set(wanted), key=lambda text: (len(text), text))
+        texts = sorted(
+            {line for text in wanted for line in text.split(TERM_SEPARATOR)}, key=lambda text: (len(text), text)
+        )
         tower = new_text_tower(self.text).to(job.device).eval()
         parts = []
         with torch.no_grad():

@@ -32,7 +32,8 @@ def described_model(spec: ModelSpec) -> dict[str, str]:
         "standardised per lead" if signal.standardise else "kept in millivolts",
     ]
     return {
-        "Signal": f"12 leads, {signal.window_s:g} s at {signal.rate_hz:g} Hz",
+        "Signal": f"12 leads, {signal.window_s:g} s at {signal.rate_hz:g} Hz"
+        + (f", in crops of {spec.crop_s:g} s" if spec.crop_s else ""),
         "Cleaning": ", ".join(filter(None, cleaning)),
         "Input": spec.input.describe(),
         "ECG encoder": spec.encoder.describe(),

@@ -40,6 +40,8 @@ class TimmImage(Encoder):
             raise InputError(
                 f"{self.name} takes images, but the input has the shape {shape}. Use an encoder such as ResNet1d."
             )
+        if self.rgb and shape[0] not in (1, 3):
+            raise InputError(f"The input has {shape[0]} channels. Set encoder.rgb=false.")
         options = {"num_classes": 0, "in_chans": 3 if self.rgb else shape[0]} | self.options
         if pretrained and self.pretrained:
             folder = downloaded(f"timm/{self.name}", self.revision)

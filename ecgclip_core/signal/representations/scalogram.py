@@ -20,9 +20,11 @@ class Scalogram(TimeFrequency):
     scales: int = Field(default=32, ge=2, le=256)
 
     def maps(self, signal: Tensor, rate_hz: float) -> Tensor:
-        from ecgclip_core.signal.wavelet_bank import log_scalogram, wavelet_bands
+        from ecgclip_core.signal.wavelet_bank import log_scalogram, signed_scalogram, wavelet_bands
 
         frequencies_hz = tuple(np.geomspace(self.high_hz, self.low_hz, self.scales))
+        if self.signed:
+            return signed_scalogram(signal, self.wavelet, frequencies_hz, rate_hz, self.columns)
         bands = wavelet_bands(self.wavelet, frequencies_hz, rate_hz, signal.shape[-1], self.columns, signal.device)
         return log_scalogram(signal, bands)
 
@@ -30,4 +32,4 @@ class Scalogram(TimeFrequency):
         return 12 * self.scales * self.columns
 
     def describe(self) -> str:
-        return f"scalogram montage ({self.wavelet}, {self.scales} scales, {self.low_hz:g}-{self.high_hz:g} Hz)"
+        return self.describe_as("scalogram", f"{self.wavelet}, {self.scales} scales")

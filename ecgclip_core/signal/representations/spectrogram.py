@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from pydantic import Field
 
-from ecgclip_core.signal.representation import TimeFrequency, shrinking_weights
+from ecgclip_core.signal.representation import TimeFrequency, shrinking_weights, signed_log1p
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -26,15 +26,15 @@ class Spectrogram(TimeFrequency):
         width, hop = round(self.window_s * rate_hz), round(self.hop_s * rate_hz)
         padded = torch.nn.functional.pad(signal, (width // 2, width - width // 2 - 1))
         basis = signal.new_tensor(fourier_basis(width, rate_hz, self.low_hz, self.high_hz))
-        real, imaginary = (padded.unfold(-1, width, hop).contiguous() @ basis).square_().chunk(2, -1)
-        maps = (real + imaginary).sqrt_().log1p_()
+        parts = padded.unfold(-1, width, hop).contiguous() @ basis
+        maps = signed_log1p(parts) if self.signed else torch.add(*parts.square_().chunk(2, -1)).sqrt_().log1p_()
         return maps.mT @ signal.new_tensor(shrinking_weights(maps.shape[-2], self.columns))
 
     def stored_bytes(self, signal: Signal) -> int:
-        return 12 * round((self.high_hz - self.low_hz) * self.window_s) * self.columns
+        return 12 * (1 + self.signed) * round((self.high_hz - self.low_hz) * self.window_s) * self.columns
 
     def describe(self) -> str:
-        return f"spectrogram montage ({self.window_s:g} s Hann window, {self.low_hz:g}-{self.high_hz:g} Hz)"
+        return self.describe_as("spectrogram", f"{self.window_s:g} s Hann window")
 
 
 @cache
