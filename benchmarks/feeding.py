@@ -42,7 +42,7 @@ def feed(data: Path, recipe: Recipe = SMALL, device: str = "cpu", count: int = 1
         np.save(f"{folder}/inputs.npy", stored_inputs(signals_mv(records), spec.signal, spec.input))
         inputs = np.load(f"{folder}/inputs.npy", mmap_mode="r")
         train, validation = (Pairs(Windows([inputs[:n]], np.arange(n)), captions[:n]) for n in (count, 16))
-        text = new_text_tower(spec.text, captions)
+        text = new_text_tower(spec.text)
         clip = Clip(spec, text.width, pretrained=False)
         clip.text_tower = text
         run = timed(

@@ -22,7 +22,7 @@ def montages(files: list[str], kind: str = "scalogram") -> np.ndarray:
         return np.stack(pool.map(partial(usual.from_file, kind=kind), files, chunksize=16))
 
 
-def _model(recipe: Recipe, captions: list[str]) -> Any:
+def _model(recipe: Recipe) -> Any:
     """The same architecture as ecgclip's, so that only what surrounds it differs."""
     import torch
 
@@ -31,7 +31,7 @@ def _model(recipe: Recipe, captions: list[str]) -> Any:
     from ecgclip_core.training.contrastive import BatchLoss
 
     torch.manual_seed(recipe.train.seed)
-    text = new_text_tower(recipe.text, captions)
+    text = new_text_tower(recipe.text)
     clip = Clip(recipe.spec(), text.width, pretrained=False)
     clip.text_tower = text
     return BatchLoss(clip, recipe.loss)
@@ -44,7 +44,7 @@ def _loop(config: dict[str, Any]) -> None:
     from ecgclip_core.training.loop import learning_rate
 
     recipe = config["recipe"]
-    train, plain = recipe.train, _model(recipe, config["captions"])
+    train, plain = recipe.train, _model(recipe)
     model = ray.train.torch.prepare_model(plain)
     optimizer = torch.optim.AdamW(model.parameters(), train.learning_rate, weight_decay=train.weight_decay)
     steps, step = train.epochs * (len(config["captions"]) // train.batch_size), 0
@@ -81,7 +81,7 @@ def trained(recipe: Recipe, tiles: np.ndarray, captions: list[str], folder: Path
         datasets={"train": dataset.materialize()},
         run_config=RunConfig(storage_path=tempfile.mkdtemp(dir=folder)),
     ).fit()
-    model = _model(recipe, captions)
+    model = _model(recipe)
     model.load_state_dict(torch.load(f"{result.checkpoint.path}/model.pt"))
     return model.clip
 

@@ -73,7 +73,7 @@ def _open_clip(ours: Bench) -> tuple[Any, torch.Tensor, torch.Tensor]:
         if isinstance(module, torch.nn.Dropout):
             module.p = 0.0
     images = torch.nn.functional.interpolate(spec.input.decode(ours.batch[0]), (224, 224), mode="bilinear")
-    tokens = [encoding.ids for encoding in towers.text_tower.tokenizer.encode_batch(ours.batch[1])]
+    tokens = towers.text_tower.tokens(ours.batch[1])
     padded = torch.tensor([ids + [0] * (77 - len(ids)) for ids in tokens])
     return model.train().to(ours.device), (images - towers.ecg_tower.mean) / towers.ecg_tower.deviation, padded
 

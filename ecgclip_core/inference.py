@@ -32,7 +32,7 @@ class ZeroShotModel:
         self.synthetic: bool = weights.header["synthetic"]
         self.arrays = {name: tensor.numpy() for name, tensor in weights.tensors("array.").items()}
         self.thresholds = dict(zip(self.classes, self.arrays["threshold"].tolist(), strict=True))
-        self.bank = PromptBank(self.arrays["directions"], self.arrays["owners"])
+        self.bank = PromptBank(self.arrays["directions"], self.arrays["owners"], weights.header["relative"])
         self.last_asked: tuple[Any, PromptBank] | None = None
 
     def stored(self, ecg: Ecg) -> np.ndarray:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections import Counter
+import re
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from torch import Tensor, nn
 from ecgclip_core.model.hub import downloaded
 from ecgclip_core.model.spec import Text
 
+HASHED_WORDS = 2048
 TINY_BERT = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 64}
 
 
@@ -33,16 +35,24 @@ class TextTower(nn.Module):
         super().__init__()
         if getattr(transformer, "pooler", None) is not None:
             transformer.pooler = None  # never used, and DDP refuses parameters that get no gradient
-        tokenizer.no_padding()
-        tokenizer.enable_truncation(text.max_tokens)
+        if tokenizer:
+            tokenizer.no_padding()
+            tokenizer.enable_truncation(text.max_tokens)
         self.transformer, self.tokenizer, self.pooling = transformer, tokenizer, text.pooling
         self.width: int = transformer.config.hidden_size
-        self.frozen = text.frozen
+        self.frozen, self.max_tokens = text.frozen, text.max_tokens
         self.requires_grad_(not text.frozen)
+
+    def tokens(self, texts: Sequence[str]) -> list[list[int]]:
+        if self.tokenizer:
+            return [encoding.ids for encoding in self.tokenizer.encode_batch(list(texts))]
+        # Words are hashed: a vocabulary taken from reports would carry any name in them into the saved model.
+        words = (re.findall(r"\w+|[^\w\s]", text.lower())[: self.max_tokens - 1] for text in texts)
+        return [[1, *(2 + zlib.crc32(word.encode()) % (HASHED_WORDS - 2) for word in row)] for row in words]
 
     def forward(self, texts: Sequence[str]) -> Tensor:
         """Short texts share a row and cannot attend to each other, so that almost none of the work is padding."""
-        tokens = [encoding.ids for encoding in self.tokenizer.encode_batch(list(texts))]
+        tokens = self.tokens(texts)
         config, device = self.transformer.config, self.transformer.device
         # Other architectures number positions or take masks in ways of their own, so they get a row for each text.
         shares_rows = config.model_type == "bert" and config._attn_implementation == "sdpa"
@@ -73,7 +83,7 @@ class TextTower(nn.Module):
     def architecture(self) -> str:
         """JSON from which `rebuilt_text_tower` makes this tower again, offline."""
         config = {name: value for name, value in self.transformer.config.to_dict().items() if name != "_name_or_path"}
-        return json.dumps({"config": config, "tokenizer": self.tokenizer.to_str()})
+        return json.dumps({"config": config, "tokenizer": self.tokenizer and self.tokenizer.to_str()})
 
 
 class FeatureTable(nn.Module):
@@ -91,14 +101,13 @@ class FeatureTable(nn.Module):
         return self.features[[self.rows[text] for text in texts]]
 
 
-def new_text_tower(text: Text, captions: Sequence[str] = ()) -> TextTower:
-    """The tower before training. One from scratch takes its vocabulary from `captions`."""
+def new_text_tower(text: Text) -> TextTower:
+    """The tower before training."""
     from transformers import AutoModel, AutoTokenizer, BertConfig, logging
 
     if text.name is None:
-        tokenizer = _word_tokenizer(captions)
-        config = BertConfig(vocab_size=tokenizer.get_vocab_size(), **TINY_BERT | text.options)
-        return TextTower(AutoModel.from_config(config), tokenizer, text)
+        config = BertConfig(vocab_size=HASHED_WORDS, **TINY_BERT | text.options)
+        return TextTower(AutoModel.from_config(config), None, text)
     folder = text.name if isinstance(text.name, Path) else downloaded(text.name, text.revision)
     logging.disable_progress_bar()
     transformer = AutoModel.from_pretrained(folder, dtype=torch.float32, **text.options)
@@ -111,20 +120,4 @@ def rebuilt_text_tower(architecture: str, text: Text) -> TextTower:
 
     parts = json.loads(architecture)
     transformer = AutoModel.from_config(AutoConfig.for_model(**parts["config"]), trust_remote_code=False)
-    return TextTower(transformer, Tokenizer.from_str(parts["tokenizer"]), text)
-
-
-def _word_tokenizer(captions: Sequence[str]) -> Any:
-    from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
-
-    normalizer, splitter = normalizers.BertNormalizer(), pre_tokenizers.BertPreTokenizer()
-    counts = Counter(
-        word for caption in captions for word, _ in set(splitter.pre_tokenize_str(normalizer.normalize_str(caption)))
-    )
-    # The vocabulary is saved with the weights. Rare words and numbers may be names or ids, so they stay out.
-    words = sorted(word for word, count in counts.items() if count >= 5 and word.isalpha())
-    vocabulary = {word: index for index, word in enumerate(["[PAD]", "[UNK]", "[CLS]", *words])}
-    tokenizer = Tokenizer(models.WordLevel(vocabulary, unk_token="[UNK]"))
-    tokenizer.normalizer, tokenizer.pre_tokenizer = normalizer, splitter
-    tokenizer.post_processor = processors.TemplateProcessing(single="[CLS] $A", special_tokens=[("[CLS]", 2)])
-    return tokenizer
+    return TextTower(transformer, parts["tokenizer"] and Tokenizer.from_str(parts["tokenizer"]), text)

@@ -51,6 +51,7 @@ class Prompts(Settings):
     templates: tuple[str, ...] = Field(
         default=("{}", "{}.", "findings consistent with {}.", "the tracing shows {}."), min_length=1
     )
+    relative: bool = True  # each class against the others. After a sigmoid loss, a score means something alone
     phrases: dict[str, dict[str, tuple[str, ...]]] = {}  # task -> class -> phrases, in place of the class's name
 
     @field_validator("templates")

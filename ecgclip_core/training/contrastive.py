@@ -40,6 +40,7 @@ class LabelledValidation:
     """Keeps the epoch with the best zero-shot AUROC, where otherwise it is the one with the lowest loss."""
 
     prompts: PromptSet
+    relative: bool
     labels: np.ndarray  # [scored records, classes]
     scored: np.ndarray  # [records]
 
@@ -111,7 +112,9 @@ class ContrastiveTask:
         loss = float(np.concatenate(from_every_worker(losses)).mean())
         result = {"score": -loss, "validation_loss": loss, "embedding_spread": float(np.sqrt(ecgs.var(0).sum()))}
         if self.labelled:
-            scores = prompt_bank(self.clip, self.labelled.prompts).scores(record_embeddings(ecgs, windows.owners))
+            scores = prompt_bank(self.clip, self.labelled.prompts, self.labelled.relative).scores(
+                record_embeddings(ecgs, windows.owners)
+            )
             auroc = macro_auroc(scores[self.labelled.scored], self.labelled.labels)
             result |= {"score": auroc, "validation_auroc": auroc}
         return result

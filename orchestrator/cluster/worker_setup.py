@@ -1,11 +1,8 @@
 """Runs first in every Ray worker."""
 
-import gc
-
-from ecgclip_core.allocator import keep_freed_memory
+from ecgclip_core.allocator import collect_rarely, keep_freed_memory
 
 
 def set_up() -> None:
-    # Importing PyTorch and transformers makes millions of objects; collecting less often saves seconds of each start.
-    gc.set_threshold(200_000, 20, 50)
+    collect_rarely()
     keep_freed_memory()

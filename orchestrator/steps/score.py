@@ -49,6 +49,7 @@ class ZeroShot(Step):
     model: Step
     features: tuple[TextFeatures, ...]  # of the prompts, where the text tower is frozen
     prompts: Data[dict[str, PromptSet]]
+    relative: bool
     extra: Data[PromptSet]  # superclasses that only the target cohort has. They follow the others, uncalibrated
     validation: Embed
     labels: Data[Labels]
@@ -68,10 +69,11 @@ class ZeroShot(Step):
         validation, target = _features(job, self.validation)[labels.scored], _features(job, self.target)
         of_task = {}
         for task, prompts in self.prompts.value.items():
-            bank = prompt_bank(model, prompts)
-            of_task[task] = arrays = _calibrated(
-                bank.scores(validation), labels.of_task[task], bank.scores(target)
-            ) | vars(bank)
+            bank = prompt_bank(model, prompts, self.relative)
+            of_task[task] = arrays = _calibrated(bank.scores(validation), labels.of_task[task], bank.scores(target)) | {
+                "directions": bank.directions,
+                "owners": bank.owners,
+            }
             if task == "superclass" and self.extra.value:
                 scores = bank.scores_of(prompt_bank(model, self.extra.value), target)
                 halves = np.full(scores.shape[1], 0.5)

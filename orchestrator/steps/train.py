@@ -47,7 +47,7 @@ class Train(GroupStep):
 
         captions = job.results[self.captions].files.read_json("captions.json")
         torch.manual_seed(self.training.seed)
-        clip = self._new_model(job, captions["train"])
+        clip = self._new_model(job)
         task = ContrastiveTask(
             clip,
             self.loss,
@@ -72,7 +72,7 @@ class Train(GroupStep):
             "seconds": sum(epoch["seconds"] for epoch in state.history),  # with those before any interruption
         }
 
-    def _new_model(self, job: Job, captions: list[str]) -> Clip:
+    def _new_model(self, job: Job) -> Clip:
         from ecgclip_core.model.clip import Clip
         from ecgclip_core.model.text_tower import new_text_tower
         from ecgclip_core.model.weights import WeightsFile
@@ -85,7 +85,7 @@ class Train(GroupStep):
         text = (
             feature_table(job.results[step] for step in self.features)
             if self.features
-            else new_text_tower(self.spec.text, captions)
+            else new_text_tower(self.spec.text)
         )
         clip = Clip(self.spec, text.width, pretrained=True, temperature=self.loss.temperature)
         clip.text_tower = text

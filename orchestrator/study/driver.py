@@ -14,8 +14,8 @@ from ecgclip_core.settings import suggestion
 from orchestrator.cluster.interruption import Interruption, interruptible
 from orchestrator.cluster.quiet import chatter_to
 from orchestrator.cluster.session import ray_session
-from orchestrator.engine.identity import digest, user_modules
-from orchestrator.engine.journal import explain_changes, write_journal
+from orchestrator.engine.identity import user_modules
+from orchestrator.engine.journal import explain_changes
 from orchestrator.engine.lease import Lease
 from orchestrator.engine.plan import Node, Plan, matches
 from orchestrator.engine.provenance import versions
@@ -25,9 +25,8 @@ from orchestrator.engine.store import Store
 from orchestrator.study.cohorts import Cohorts
 from orchestrator.study.options import Options
 from orchestrator.study.program import Program
-from orchestrator.tracking.live import LiveSync
+from orchestrator.study.recorder import Recorder
 
-SNAPSHOT_S = 3
 Compile = Callable[[Plan, Cohorts], Program]
 
 
@@ -65,50 +64,58 @@ def planned(compile_: Compile, store: Store, options: Options, display: Display)
 
 
 def run_study(compile_: Compile, store: Store, options: Options, display: Display) -> Ending:
-    started = time.monotonic()
+    deadline = time.monotonic() + options.max_hours * 3600 if options.max_hours else None
     with Lease(store).held(display.say) as lease:
         plan, program, to_run = planned(compile_, store, options, display)
         display.planned(plan, to_run)
+        recorder, stopped, interruption = Recorder(plan, program, to_run, lease, display.say), "", Interruption()
+        upcoming = plan.to_run(program.upcoming())
         if program.upcoming():
-            display.say("More steps follow as the search proposes them.")
-        about: dict[str, Any] = {
-            "study": program.name,
-            "preset": options.preset,
-            "command": options.command,
-            "lease": lease.name,
-        }
-        about |= program.journal() | {"synthetic": any(cohort.synthetic for cohort in program.cohorts.usable())}
-        variant = digest([repr(options.overrides), options.seeds, options.split, program.cohorts.names()])[:6]
-        sync, stopped, interruption = LiveSync(store, display.say), "", Interruption()
-
-        def record(*, final: bool = False) -> None:
-            sync.offer(program.snapshot(), final=final)
-            with contextlib.suppress(OSError):  # a full disk fails the step that meets it, not the driver
-                write_journal(plan, f"{program.name}-{options.preset}-{variant}", to_run, about)
-
-        if to_run or program.upcoming():
-            expected = [*to_run, *plan.to_run(program.upcoming())]
-            deadline = started + options.max_hours * 3600 if options.max_hours else None
-            with _scheduler(store, lease, options, display, to_run, expected) as scheduler, interruptible(interruption):
-                recorded_at = -1e9
-                try:
-                    while (scheduler.busy or program.upcoming()) and not stopped:
-                        program.advance(scheduler)
-                        scheduler.tick()
-                        display.progress(scheduler)
-                        if time.monotonic() - recorded_at > SNAPSHOT_S:
-                            record()
-                            recorded_at = time.monotonic()
-                        stopped = _reason_to_stop(interruption, deadline, lease)
-                finally:
-                    scheduler.abandon()
-                    record(final=True)  # before Ray shuts down: `ray job stop` allows only three seconds
-                    display.progress(scheduler)
-        else:
-            record(final=True)
-        tracking_error = sync.finish()
+            display.say("More steps follow as the study proposes them.")
+        try:
+            if to_run or program.upcoming():
+                with _scheduler(store, lease, options, display, to_run, [*to_run, *upcoming]) as scheduler:
+                    stopped = _drive(
+                        scheduler,
+                        program,
+                        recorder,
+                        display,
+                        interruption,
+                        lambda: _reason_to_stop(interruption, deadline, lease),
+                    )
+            else:
+                recorder.end(early=False)
+        finally:
+            tracking_error = recorder.wait()
     failed = [node for node in plan.nodes.values() if node.state == "failed"]
-    return Ending(about["key"], failed, stopped, interruption.requested, tracking_error)
+    return Ending(recorder.about["key"], failed, stopped, interruption.requested, tracking_error)
+
+
+def _drive(
+    scheduler: Scheduler,
+    program: Program,
+    recorder: Recorder,
+    display: Display,
+    interruption: Interruption,
+    reason_to_stop: Callable[[], str],
+) -> str:
+    """Returns why it stopped early, or ""."""
+    finished = False
+    with interruptible(interruption):
+        try:
+            while scheduler.busy or program.upcoming():
+                if reason := reason_to_stop():
+                    return reason
+                program.advance(scheduler)
+                scheduler.tick()
+                display.progress(scheduler)
+                recorder.now_and_then()
+            finished = True
+            return ""
+        finally:
+            scheduler.abandon()
+            recorder.end(early=not finished)  # before Ray shuts down: `ray job stop` allows only three seconds
+            display.progress(scheduler)
 
 
 def _reason_to_stop(interruption: Interruption, deadline: float | None, lease: Lease) -> str:

@@ -11,6 +11,7 @@ import polars as pl
 from ecgclip_core.data.cohort import Cohort
 from ecgclip_core.data.tables import read_table, to_numbers
 from ecgclip_core.errors import InputError
+from orchestrator.steps.score import Arrays
 from orchestrator.study.cohorts import MAIN_TASK, tasks_of
 
 
@@ -67,3 +68,17 @@ def given_scores(file: Path, cohort: Cohort, records: pl.DataFrame, *, own: bool
                 raise InputError(f"{file} has an empty or infinite score. Every class of every record needs a number.")
             of_task[task] = np.nan_to_num(scores)
     return of_task
+
+
+def on_one_scale(target: Arrays, validation: Arrays | None) -> tuple[Arrays, Arrays | None]:
+    """Logits if there are validation scores to calibrate on, else values in 0-1. Either way the ranks stay."""
+    every = [scores for split in (target, validation or {}) for scores in split.values()]
+    probabilities = all(scores.min() >= 0 and scores.max() <= 1 for scores in every)
+    if validation and probabilities:
+        first, second = (
+            {task: np.log((p + 1e-12) / (1 - p + 1e-12)) for task, p in split.items()} for split in (target, validation)
+        )
+        return first, second
+    if not validation and not probabilities:
+        return {task: 0.5 + scores / (2 * np.abs(scores).max()) for task, scores in target.items()}, None
+    return target, validation

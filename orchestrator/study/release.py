@@ -36,6 +36,7 @@ def release_entry(plan: Plan, wiring: Wiring, subjects: Sequence[Subject]) -> di
             "header": {
                 "classes": scoring.classes[MAIN_TASK],
                 "templates": subject.recipe.prompts.templates,
+                "relative": subject.recipe.prompts.relative,
                 "prompts": wiring.prompts(subject)[MAIN_TASK],
                 "supervision": subject.supervision,
                 "synthetic": scoring.cohort.synthetic,

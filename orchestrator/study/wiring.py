@@ -26,7 +26,7 @@ from orchestrator.steps.score import GivenScores, LinearProbe, ZeroShot
 from orchestrator.steps.texts import MakeCaptions, TextFeatures
 from orchestrator.steps.train import GivenWeights, Train, Untrained
 from orchestrator.study.cohorts import MAIN_TASK, Cohorts, data_of, files_of, labels_of, records_of, tasks_of
-from orchestrator.study.given_scores import given_scores
+from orchestrator.study.given_scores import given_scores, on_one_scale
 
 Made = TypeVar("Made")
 Origin = Literal["trained", "weights", "scores", "untrained", "always yes", "age and sex"]
@@ -98,7 +98,14 @@ class Wiring:
         selection = None
         if recipe.train.keep == "best_auroc":
             labels, prompts = labels_of(cohort, "validation").value, self.prompts(subject)[MAIN_TASK]
-            selection = data_of({"prompts": prompts, "labels": labels.of_task[MAIN_TASK], "scored": labels.scored})
+            selection = data_of(
+                {
+                    "prompts": prompts,
+                    "relative": recipe.prompts.relative,
+                    "labels": labels.of_task[MAIN_TASK],
+                    "scored": labels.scored,
+                }
+            )
             features += self._features(subject, data_of(prompt_texts(prompts))) if features else ()
         return Train(
             label=subject.name,
@@ -176,6 +183,7 @@ class Wiring:
             model=self.model(subject),
             features=() if has_own_tower else self._features(subject, data_of(texts)),
             prompts=data_of(prompts),
+            relative=subject.recipe.prompts.relative,
             extra=data_of(extra),
             validation=self.embed(subject, own, "validation"),
             labels=labels_of(own, "validation"),
@@ -216,12 +224,8 @@ class Wiring:
             message = f'The scores of "{subject.name}" hold no record of the {split} split of {cohort.title}.'
             raise InputError(message) if cohort is own else DataAbsentError(message)
         labels = labels_of(own, "validation")
-        known = list((validation or target).values()) + list(target.values())
-        if any(scores.min() < 0 or scores.max() > 1 for scores in known):
-            # Ranks are all that is known of such scores, and this squashing keeps them.
-            scale = max(float(np.abs(scores).max()) for scores in known)
-            target = {task: 0.5 + scores / (2 * scale) for task, scores in target.items()}
-            validation = validation and {task: 0.5 + scores / (2 * scale) for task, scores in validation.items()}
+        if subject.file:
+            target, validation = on_one_scale(target, validation)
         step = GivenScores(
             label=f"{subject.name}, {cohort.name}",
             target=data_of(target),

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from orchestrator.engine.redaction import redacted
 from orchestrator.engine.store import Store
-from orchestrator.tracking.run import Snapshot
+from orchestrator.tracking.run import Snapshot, Status
 from orchestrator.tracking.server import tracking_uri
 from orchestrator.tracking.sync import Sync
 
@@ -18,16 +18,16 @@ class LiveSync:
     def __init__(self, store: Store, say: Callable[[str], None]) -> None:
         self.store, self.say, self.uri = store, say, redacted(tracking_uri(store))
         self._sync: Sync | None = None
-        self._latest: tuple[Snapshot, bool] | None = None
+        self._latest: tuple[Snapshot, Status] | None = None
         self._offered, self._last = threading.Event(), threading.Event()
         self._error = ""
         self._thread = threading.Thread(target=self._work, daemon=True)
         self._thread.start()
 
-    def offer(self, snapshot: Snapshot, *, final: bool = False) -> None:
-        self._latest = snapshot, final
+    def offer(self, snapshot: Snapshot, status: Status) -> None:
+        self._latest = snapshot, status
         self._offered.set()
-        if final:
+        if status != "running":
             self._last.set()
 
     def finish(self) -> str:
@@ -41,17 +41,18 @@ class LiveSync:
             self._offered.wait()
             self._offered.clear()
             assert self._latest is not None
-            snapshot, final = self._latest
+            snapshot, status = self._latest
+            final = status != "running"
             # A kept connection may have died since the last snapshot, so the final one gets a second try.
-            if not self._try(snapshot, final) and not (final and self._try(snapshot, final)):
+            if not self._try(snapshot, status) and not (final and self._try(snapshot, status)):
                 self._last.wait(RETRY_S)
 
-    def _try(self, snapshot: Snapshot, final: bool) -> bool:
+    def _try(self, snapshot: Snapshot, status: Status) -> bool:
         try:
             self._sync = self._sync or Sync(self.store, snapshot.study.preset)
-            self._sync(snapshot, final=final)
+            self._sync(snapshot, status)
         except Exception as error:  # whatever MLflow's trouble is, results are safe in the store
-            if not self._error and not final:
+            if not self._error and status == "running":
                 self.say(f"MLflow at {self.uri} cannot be updated. Work goes on, and MLflow is filled in later.")
             self._sync, self._error = None, redacted(f"{type(error).__name__}: {error}").partition("\n")[0][:300]
             return False

@@ -8,6 +8,7 @@ from typing import Literal
 
 from orchestrator.records import StudyRecord
 
+Status = Literal["finished", "running", "failed", "stopped"]
 STUDY = "study"  # in place of a key, it stands for the study's own run
 
 
@@ -15,7 +16,7 @@ STUDY = "study"  # in place of a key, it stands for the study's own run
 class Run:
     key: str  # equal keys are one run, however often and from wherever they are synced
     name: str
-    status: Literal["finished", "running", "failed", "stopped"]
+    status: Status
     params: Mapping[str, str] = field(default_factory=dict)
     tags: Mapping[str, str] = field(default_factory=dict)
     history: Sequence[Mapping[str, float]] = ()  # each with its "epoch"

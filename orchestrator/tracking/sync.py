@@ -16,7 +16,7 @@ from orchestrator.engine.identity import digest
 from orchestrator.engine.provenance import versions
 from orchestrator.engine.store import Store
 from orchestrator.records import StudyRecord
-from orchestrator.tracking.run import STUDY, Run, Snapshot
+from orchestrator.tracking.run import STUDY, Run, Snapshot, Status
 from orchestrator.tracking.server import TAG, all_runs, artifact_root, client_of, ui_url
 
 RECORD = "study.json"
@@ -65,7 +65,8 @@ class Sync:
             for run in all_runs(self.client, [self.experiment], f"tags.`{TAG}store` = '{store.id}'")
         }
 
-    def __call__(self, snapshot: Snapshot, *, final: bool) -> None:
+    def __call__(self, snapshot: Snapshot, status: Status) -> None:
+        """`status` is that of the invocation, and goes to the study's own run."""
         study = snapshot.study
         # A run that is open without a step behind it was left by a driver that died: this one holds the lease now.
         for key in self.known.keys() - {snapshot.key, *(run.key for run in snapshot.runs)}:
@@ -87,16 +88,13 @@ class Sync:
         content = digest(record | {"command": ""})
         now = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
         text = StudyRecord.model_validate(record | {"updated": now, "provenance": versions()}).model_dump_json
-        status: Any = (
-            "running" if not final else "failed" if study.failures else "finished" if study.complete else "stopped"
-        )
         tags = {"study": study.name, "preset": study.preset, "content": content}
         self._update(
             Run(key=snapshot.key, name=name, status=status, tags=tags, files={RECORD: lambda: text().encode()}),
             study,
             "",
         )
-        if final:
+        if status != "running":
             self.client.set_tag(own.id, f"{TAG}touched", f"{time.time():.3f}")
 
     def _created(self, key: str, name: str) -> _Known:

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from ecgclip_core.allocator import collect_rarely
 from ecgclip_core.errors import InputError
 from orchestrator.engine.redaction import redacted
 
@@ -13,6 +14,7 @@ BAD_INPUT = 2
 
 
 def reporting_errors(app: Callable[[], Any]) -> None:
+    collect_rarely()
     try:
         app()
     except Exception as error:

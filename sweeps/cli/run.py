@@ -110,6 +110,9 @@ def main(declare: Callable[[Preset], Study | Search]) -> None:
             validation_only=validation_only or isinstance(study, Search),
             wait_for_resources=wait,
             max_hours=max_hours,
+            variant=repr(
+                (data, seeds, assignments, base, cohort, init_from, external, weights, scores, validation_only)
+            ),
             command=typed,
             public_command=public,
         )

@@ -37,9 +37,9 @@ def test_a_study_comes_back_whole_from_mlflow_however_often_it_is_synced_or_move
     half = replace(snapshot, runs=[replace(model, status="running", history=model.history[:1], metrics={}, files={})])
     for step in (half, snapshot, snapshot):
         sync = Sync(store, "demo")
-        sync(step, final=step is snapshot)
+        sync(step, "finished" if step is snapshot else "running")
     runs = runs_in(sync)
-    assert {name: run.info.status for name, run in runs.items()} == {"Model": "FINISHED", "one (demo)": "KILLED"}
+    assert {name: run.info.status for name, run in runs.items()} == {"Model": "FINISHED", "one (demo)": "FINISHED"}
     assert runs["Model"].data.params["train.epochs"] == "2"
     assert [point.step for point in sync.client.get_metric_history(runs["Model"].info.run_id, "train_loss")] == [1, 2]
 
@@ -63,10 +63,10 @@ def many(name, count, status="finished"):
 
 
 def test_studies_are_never_mixed_and_over_1000_runs_none_is_dropped_or_doubled(store):
-    Sync(store, "demo")(many("big", 1010), final=True)
-    Sync(store, "demo")(many("died", 1, "running"), final=False)
+    Sync(store, "demo")(many("big", 1010), "finished")
+    Sync(store, "demo")(many("died", 1, "running"), "running")
     sync = Sync(store, "demo")
-    sync(many("big", 1010), final=True)
+    sync(many("big", 1010), "finished")
     runs = list(all_runs(sync.client, [sync.experiment], ""))
     assert len(runs) == 1013
     assert "RUNNING" not in {run.info.status for run in runs}
@@ -75,7 +75,7 @@ def test_studies_are_never_mixed_and_over_1000_runs_none_is_dropped_or_doubled(s
 
 
 def test_a_planted_identifier_reaches_neither_mlflow_nor_a_report_nor_an_export(trained, tmp_path):
-    secret, source = "Zq7Patient", trained.cohorts.usable()[0].records.filter("scored")
+    secret, source = "Zqxpatient", trained.cohorts.usable()[0].records.filter("scored")
     folder = tmp_path / f"{secret}-ward"
     folder.mkdir()
     rows = []
@@ -88,7 +88,7 @@ def test_a_planted_identifier_reaches_neither_mlflow_nor_a_report_nor_an_export(
                 name,
                 secret + record["patient"],
                 ";".join(labels),
-                f"{record['report']} {secret}{number}",
+                f"{record['report']} {secret}",
                 record["split"],
                 100,
                 "mV",
@@ -105,7 +105,7 @@ def test_a_planted_identifier_reaches_neither_mlflow_nor_a_report_nor_an_export(
         only=("zero-shot",),
     )
     store, out = program.plan.store, tmp_path / "out"
-    Sync(store, "demo")(program.snapshot(), final=True)
+    Sync(store, "demo")(program.snapshot(), "finished")
     record = load_study(store)
     write_report(record, out)
     export_models(store, program.journal(), out)

@@ -37,8 +37,10 @@ class Study:
     def is_matched_by(self, store, database=None):
         assert numbers(store / REPORT) == numbers(self.store / REPORT)
         assert weights(store) == weights(self.store)
-        # The study's own run is closed as unfinished, because --only leaves cells out.
-        assert statuses(database or store / "mlflow/mlflow.db") == [("Slopes", "FINISHED"), ("slopes (demo)", "KILLED")]
+        assert statuses(database or store / "mlflow/mlflow.db") == [
+            ("Slopes", "FINISHED"),
+            ("slopes (demo)", "FINISHED"),
+        ]
         return True
 
 
@@ -228,7 +230,7 @@ def test_a_node_lost_with_the_store_in_s3(study, start, tmp_path):
     (stored,) = objects("weights.safetensors")
     assert client.get_object(Bucket="runs", Key=stored)["Body"].read() == weights(study.store)
     assert numbers(tmp_path / REPORT) == numbers(study.store / REPORT)
-    assert statuses(tmp_path / "runs.db") == [("Slopes", "FINISHED"), ("slopes (demo)", "KILLED")]
+    assert statuses(tmp_path / "runs.db") == [("Slopes", "FINISHED"), ("slopes (demo)", "FINISHED")]
     assert not [
         name for name in objects(".json") if b"planted" in client.get_object(Bucket="runs", Key=name)["Body"].read()
     ]

@@ -27,7 +27,7 @@ def task_of(changes=None):
     pairs = Pairs(Windows([tiles[:10], tiles[10:]], np.arange(32)), [WORDS[kind] for kind in kinds])
     spec = DEMO.recipe.changed(changes or {}).spec()
     torch.manual_seed(0)
-    text = new_text_tower(spec.text, pairs.captions)
+    text = new_text_tower(spec.text)
     clip = Clip(spec, text.width, pretrained=False)
     clip.text_tower = text
     return ContrastiveTask(clip, InfoNce(), pairs, pairs)
