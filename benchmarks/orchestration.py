@@ -75,7 +75,7 @@ def _computed(store: Store, steps: Sequence[Step]) -> list[Result]:
 
 def ingest(data: Path) -> Iterator[Row]:
     """Ray is up, but its workers have imported nothing. Our time includes checksumming every record."""
-    records = training_records(data, 8192)
+    records = training_records(data, 6144)
 
     def ours(store: Store) -> Result:
         digests = pl.Series([waveform_digest(read_ecg(file)) for file in records["file"]])

@@ -33,6 +33,7 @@ register_components((*MODEL_PACKAGES, "data.sources"))
 
 class RecipeTraining(Training):
     on: Slice = {}  # restricts the training and validation records, as in {"sex": "male"}
+    without: dict[str, str] = {}  # class -> a pattern for its mentions. Records with either are not trained on
     init_from: Path | None = None  # exported weights to fine-tune
     keep: Literal["lowest_loss", "best_auroc"] = "lowest_loss"  # which epoch; only the second reads validation labels
 

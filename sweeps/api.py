@@ -8,14 +8,17 @@ from ecgclip_core.data.sources.wfdb_folder import WfdbFolder
 from ecgclip_core.model.encoder import Encoder
 from ecgclip_core.model.encoders.resnet1d import ResNet1d
 from ecgclip_core.model.encoders.timm_image import TimmImage
-from ecgclip_core.model.loss import Loss
+from ecgclip_core.model.loss import Loss, MatchingLoss
 from ecgclip_core.model.losses.info_nce import InfoNce
+from ecgclip_core.model.losses.multi_positive import MultiPositive
+from ecgclip_core.model.losses.sigmoid import Sigmoid
 from ecgclip_core.model.spec import Text
 from ecgclip_core.recipe import Recipe
 from ecgclip_core.signal.representation import Representation, TimeFrequency
 from ecgclip_core.signal.representations.scalogram import Scalogram
 from ecgclip_core.signal.representations.spectrogram import Spectrogram
 from ecgclip_core.signal.representations.waveform import Waveform
+from ecgclip_core.text.statements import LabelCaptions
 from orchestrator.study.declaration import Only, Scores, Study, Weights
 from orchestrator.study.space import Choice, Range, Search
 from sweeps.cli.run import main
@@ -27,8 +30,11 @@ __all__ = [
     "Choice",
     "Encoder",
     "InfoNce",
+    "LabelCaptions",
     "Loss",
     "Manifest",
+    "MatchingLoss",
+    "MultiPositive",
     "Only",
     "Preset",
     "PtbXl",
@@ -39,6 +45,7 @@ __all__ = [
     "Scalogram",
     "Scores",
     "Search",
+    "Sigmoid",
     "Spectrogram",
     "Study",
     "Text",

@@ -8,6 +8,7 @@ import socket
 import sqlite3
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -109,6 +110,9 @@ class RayNodes:
             | {"HOME": str(folder / "home"), "RAY_AUTH_TOKEN": "a-token-for-the-tests"}
             | (env or {})
         )
+        self.env["RAY_TMPDIR"] = tempfile.mkdtemp(
+            dir="/tmp"
+        )  # short, for sockets' paths; and no clash with a user's Ray
         self.client_env = self.env | {"RAY_ADDRESS": f"127.0.0.1:{self.port}"}
 
     def _node(self, address, *options, cwd=None):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -46,4 +47,19 @@ def in_slice(records: DataFrame, conditions: Slice) -> np.ndarray:
             mask &= numbers <= (np.inf if condition.high is None else condition.high)
         else:
             mask &= np.isin(numbers, wanted)
+    return mask
+
+
+def has_or_mentions(records: DataFrame, conditions: dict[str, str]) -> np.ndarray:
+    """[records] booleans. `conditions` maps a class of any task to a regular expression for its mention in a report."""
+    mask = np.zeros(len(records), bool)
+    for name, pattern in conditions.items():
+        labelled = [
+            records[column].list.contains(name).to_numpy() for column in records.columns if column.startswith("labels:")
+        ]
+        try:
+            mentions = re.compile(pattern, re.IGNORECASE)
+        except re.error as error:
+            raise InputError(f'train.without: "{pattern}" is not a regular expression: {error}.') from None
+        mask |= np.any([*labelled, [bool(mentions.search(report)) for report in records["report"]]], axis=0)
     return mask

@@ -24,6 +24,7 @@ class Quantity:
     second: Answer | None = None
     classes: Sequence[str] | None = None  # None: all
     left_out: tuple[str, ...] = ()  # beyond those that the slice itself lacks
+    supervision: str = ""  # where it is not the model's own
 
     @property
     def answers(self) -> tuple[Answer, ...]:
@@ -139,6 +140,7 @@ class Filler:
                 ),
                 "results": tuple(self.plan.node(step).id for step in quantity.steps()),
                 "sides": tuple(names) if quantity.second else None,
-                "supervision": " against ".join(dict.fromkeys(answer.supervision() for answer in quantity.answers)),
+                "supervision": quantity.supervision
+                or " against ".join(dict.fromkeys(answer.supervision() for answer in quantity.answers)),
             }
         )

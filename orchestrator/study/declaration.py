@@ -49,6 +49,15 @@ class Grid:
     columns: Mapping[str, Changes] | None  # None: the main models
     against: str  # "main", or "previous" for a ladder
     tasks: Sequence[str]
+    seeds: int | None  # at most so many
+
+
+@dataclass(frozen=True)
+class Classes:
+    title: str
+    task: str
+    rows: Sequence[str]
+    columns: Mapping[str, Changes]
 
 
 @dataclass(frozen=True)
@@ -85,6 +94,7 @@ class Study:
         self.releases: dict[str, str] = {"Model": "main"}
         self.grids: list[Grid] = []
         self.subgroup_tables: list[Subgroups] = []
+        self.class_tables: list[Classes] = []
         self.externals: list[Source] = []
 
     def models(
@@ -109,6 +119,7 @@ class Study:
         columns: Mapping[str, Changes] | None = None,
         against: str = "main",
         tasks: Sequence[str] = ("superclass",),
+        seeds: int | None = None,
     ) -> None:
         """Zero-shot AUROC for each row's changes to each column, and each row's paired difference from the first.
 
@@ -117,7 +128,11 @@ class Study:
         """
         if against not in ("main", "previous") or not rows:
             raise InputError(f'The grid "{title}" needs rows, and against="main" or "previous".')
-        self.grids.append(Grid(title, dict(rows), columns, against, tuple(tasks)))
+        self.grids.append(Grid(title, dict(rows), columns, against, tuple(tasks), seeds))
+
+    def classes(self, title: str, *, task: str, rows: Sequence[str], columns: Mapping[str, Changes]) -> None:
+        """Zero-shot AUROC of single classes, under each column's changes to the base recipe."""
+        self.class_tables.append(Classes(title, task, tuple(rows), dict(columns)))
 
     def subgroups(
         self,
@@ -135,7 +150,7 @@ class Study:
     def keep_only_base(self) -> None:
         """Drops the columns and grids, which vary what weights to be fine-tuned have already settled."""
         self.models({"Fine-tuned": {}}, release={"Fine-tuned": "main"})
-        self.grids, self.reference = [], None
+        self.grids, self.class_tables, self.reference = [], [], None
 
     def external(self, source: Source) -> None:
         """The main models on all of another cohort, with the thresholds and calibration of their own."""

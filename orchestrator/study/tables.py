@@ -7,12 +7,12 @@ from dataclasses import replace
 from itertools import combinations
 
 from ecgclip_core.data.source import Source
-from ecgclip_core.errors import DataAbsentError
+from ecgclip_core.errors import DataAbsentError, InputError
 from orchestrator.records import Metric, Role
 from orchestrator.study.arms import Arms
 from orchestrator.study.cells import PlannedTable, Quantity
 from orchestrator.study.cohorts import MAIN_TASK, tasks_of
-from orchestrator.study.declaration import Changes, Grid, Only, Scores, Subgroups, Weights, key_of
+from orchestrator.study.declaration import Changes, Classes, Grid, Only, Scores, Subgroups, Weights, key_of
 from orchestrator.study.questions import Answer, Arm, NoAnswerError, Question, answer
 from orchestrator.study.wiring import Wiring
 
@@ -30,6 +30,8 @@ class Tables:
         self._headline()
         for grid in arms.study.grids:
             self._grid(grid)
+        for classes in arms.study.class_tables:
+            self._classes(classes)
         for subgroups in arms.study.subgroup_tables:
             self._subgroups(subgroups)
         for source in arms.study.externals:
@@ -120,6 +122,20 @@ class Tables:
             lambda row, column: Quantity(self._ask(self.main[column], Question(task)), classes=[row]),
         )  # fmt: skip
 
+    def _classes(self, table: Classes) -> None:
+        if unknown := set(table.rows) - set(self.tasks.get(table.task, ())):
+            raise InputError(f'"{table.title}": the task {table.task} has no class "{min(unknown)}".')
+        arms = {
+            column: self.arms.arm(f"{table.title} / {column}", column, {}, changes)
+            for column, changes in table.columns.items()
+        }
+
+        def quantity(row: str, column: str) -> Quantity:
+            unseen = row in arms[column][0].recipe.train.without
+            return Quantity(self._ask(arms[column], Question(table.task)), classes=[row], supervision="unseen" * unseen)
+
+        self._add(key_of(table.title), table.title, "per_class", table.rows, arms, quantity)
+
     def _grid(self, grid: Grid) -> None:
         declared = self.arms.study.main if grid.columns is None else grid.columns
         columns = {
@@ -132,7 +148,7 @@ class Tables:
                 changes = Only("Supplied", changes)
             for column in [changes.column] if isinstance(changes, Only) else columns:
                 stack = [*layers.get(column, [{}]), changes.changes if isinstance(changes, Only) else changes]
-                cells[row, column] = self.arms.arm(f"{row} / {column}", column, *stack)
+                cells[row, column] = self.arms.arm(f"{row} / {column}", column, *stack)[: grid.seeds]
                 if grid.against == "previous" and column in columns:
                     layers[column] = stack
         for task in grid.tasks:

@@ -10,13 +10,14 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 
 from ecgclip_core.data.cohort import Cohort, Split
-from ecgclip_core.data.slices import in_slice
+from ecgclip_core.data.slices import has_or_mentions, in_slice
 from ecgclip_core.data.source import Source
 from ecgclip_core.errors import DataAbsentError, InputError
 from ecgclip_core.evaluation.probe import age_and_sex_features
 from ecgclip_core.model.header import spec_of
 from ecgclip_core.model.spec import ModelSpec
 from ecgclip_core.recipe import Recipe
+from ecgclip_core.settings import suggestion
 from ecgclip_core.text.prompts import PromptSet, prompt_texts
 from ecgclip_core.training.settings import Training
 from orchestrator.engine.step import Data, Step
@@ -92,7 +93,8 @@ class Wiring:
         if subject.origin == "untrained":
             return Untrained(label=subject.name, spec=spec, seed=recipe.train.seed)
         captions = self.once(
-            ("captions", cohort, repr((recipe.captions, recipe.train.on))), lambda: self._captions(subject)
+            ("captions", cohort, repr((recipe.captions, recipe.train.on, recipe.train.without))),
+            lambda: self._captions(subject),
         )
         features = self._features(subject, captions) if not recipe.train.init_from else ()
         selection = None
@@ -122,10 +124,15 @@ class Wiring:
 
     def _captions(self, subject: Subject) -> MakeCaptions:
         recipe, cohort = subject.recipe, self.cohort(subject)
+        classes = {name for names in cohort.tasks.values() for name in names}
+        if unknown := recipe.train.without.keys() - classes:
+            raise InputError(
+                f'train.without: {cohort.title} has no class "{min(unknown)}". {suggestion(min(unknown), classes)}'
+            )
 
         def texts(split: Split) -> Data[list[Any]]:
             records = records_of(cohort, split)
-            kept = in_slice(records, recipe.train.on)
+            kept = in_slice(records, recipe.train.on) & ~has_or_mentions(records, recipe.train.without)
             found = [text if keep else "" for text, keep in zip(recipe.captions.sources(records), kept, strict=True)]
             if sum(map(bool, found)) < 2 * recipe.train.workers:
                 within = f" within train.on={recipe.train.on}" if recipe.train.on else ""

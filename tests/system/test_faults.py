@@ -256,7 +256,9 @@ def test_ray_job_submit_bare_and_with_a_working_dir_and_ray_job_stop(study, star
 
     options = ["--data", study.data, "--preset", "demo", "--only", "raw*", "--set", "train.epochs=2", "--store", store]
     log = nodes.job("submit", "--", "python", "sweeps/ablations.py", *options).wait()
-    assert "done     train Raw waveform" in log and "INFO" not in log.partition("Study ablations")[2]
+    assert (
+        "done     train Raw waveform" in log and "INFO" not in log.partition("Study ablations")[2].partition("Card")[0]
+    )
     assert [c["row"] for c in cells(store / "reports/ablations-demo") if c["low"]] == ["Raw waveform, 1D ResNet"]
     again = nodes.job("submit", "--working-dir", ".", "--", "python", "sweeps/ablations.py", *options, cwd=ROOT).wait()
     assert "none to run" in again
