@@ -261,6 +261,6 @@ class Tables:
         self._add(key, f"External validation: {title}", "external", [*classes, *macros], self.main, quantity)
         pairs = {f"{b} - {a}": (self.main[b], self.main[a]) for a, b in combinations(self.main, 2)}
         self._add(
-            f"{key}-difference", f"{title}: paired differences", "difference", ["Macro"], pairs,
+            f"{key}-difference", f"{title}: paired differences", "difference", [f"Macro on {title}"], pairs,
             lambda _, column: self._paired(*pairs[column], Question(external=source)),
         )  # fmt: skip
