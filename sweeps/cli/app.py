@@ -18,7 +18,7 @@ from sweeps.cli.predict import predict
 from sweeps.cli.publish import export, report, ui
 from sweeps.cli.upkeep import gc, status
 
-STUDIES = ("ablations", "search")
+STUDIES = ("ablations", "recipe", "search")
 
 app = typer.Typer(
     help="Ablations and sweeps for ECG-language models. For research only.", no_args_is_help=True, **PLAIN
