@@ -3,31 +3,15 @@
 from __future__ import annotations
 
 import argparse
-import importlib
 import json
 import multiprocessing
 import os
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+from benchmarks.cases import CASES, rows_of
 from benchmarks.timing import Row
 from ecgclip_core.errors import InputError
-
-CASES = {
-    "montage": "signals",
-    "spectrogram": "signals",
-    "ingest": "orchestration",
-    "step": "step",
-    "feed": "feeding",
-    "overhead": "orchestration",
-    "bootstrap": "resampling",
-    "study": "orchestration",
-    "gpu": "gpu",
-}
-
-
-def rows_of(case: str, data: Path) -> list[Row]:
-    return list(getattr(importlib.import_module(f"benchmarks.{CASES[case]}"), case)(data))
 
 
 def line(row: Row) -> str:

@@ -19,6 +19,7 @@ from ecgclip_core.signal.representation import shrinking_weights, signed_log1p
 
 # At PyWavelets' default of 12 the sampled wavelet is a staircase at large scales, and leaks QRS energy into them.
 WAVELET_PRECISION = 18
+COLUMNS_PER_BLOCK = 16
 NEGLIGIBLE = 1e-3  # of a wavelet's peak, in time and in frequency
 
 
@@ -29,7 +30,10 @@ class Band:
     length: int  # of the forward transform
     bins: torch.Tensor  # [scales, M]: the part of the spectrum that each scale passes
     response: torch.Tensor  # [scales, M]
-    shrink: torch.Tensor  # [M, columns]
+    inside: int  # the envelope's samples that fall in the window; the rest are padding
+    shrink: tuple[
+        tuple[slice, torch.Tensor], ...
+    ]  # for each run of columns, the samples that it uses and their weights
 
 
 def _kernels(wavelet: str, frequencies_hz: tuple[float, ...], rate_hz: float, samples: int) -> np.ndarray:
@@ -40,12 +44,24 @@ def _kernels(wavelet: str, frequencies_hz: tuple[float, ...], rate_hz: float, sa
     return pywt.cwt(impulse, scales, wavelet, method="fft", precision=WAVELET_PRECISION)[0]
 
 
+def _envelope_weights(samples: int, columns: int, step: float) -> np.ndarray:
+    """[M, columns]: the tile's filter, for an envelope that has a value every `step` samples."""
+    nearest, offset = np.divmod(np.arange(samples) / step, 1)
+    first = np.maximum(nearest.astype(int) - 1, 0)
+    at = nearest + offset - first
+    fine, weights = shrinking_weights(samples, columns), np.zeros((first[-1] + 4, columns))
+    for point in range(4):  # cubic interpolation through the four nearest values
+        share = np.prod([(at - other) / (point - other) for other in range(4) if other != point], axis=0)
+        np.add.at(weights, first + point, share[:, None] * fine)
+    return weights
+
+
 @cache
 def wavelet_bands(
     wavelet: str, frequencies_hz: tuple[float, ...], rate_hz: float, samples: int, columns: int, device: torch.device
 ) -> tuple[Band, ...]:
     lags = np.arange(1 - samples, samples)
-    lengths = [next_fast_len(round(samples * factor), real=True) for factor in (1.2, 2)]
+    lengths = [next_fast_len(round(samples * factor), real=True) for factor in (1.28, 2.048)]
     rows = []
     for kernel in _kernels(wavelet, frequencies_hz, rate_hz, samples):
         reach = np.abs(lags[np.abs(kernel) > NEGLIGIBLE * np.abs(kernel).max()]).max()
@@ -57,10 +73,12 @@ def wavelet_bands(
         peak = np.abs(response).argmax()
         passes = np.roll(np.abs(response) > 3 * NEGLIGIBLE * np.abs(response).max(), -peak)
         width = length if passes.all() else 2 * max(passes.argmin(), passes[::-1].argmin())
-        # Taking the magnitude adds harmonics. This margin keeps their aliases out of what a tile can show.
-        needed = 1.6 * width + 2.5 * columns * length / samples
+        # Taking the magnitude adds harmonics. These margins keep their aliases out of what a tile can show.
+        needed = min(1.5 * width + 2.8 * columns * length / samples, 7 * width + 0.8 * columns * length / samples)
         size = min(
-            n for n in (length, *(base << shift for base in (2, 3) for shift in range(16))) if n >= min(needed, length)
+            n
+            for n in (length, *(base << shift for base in (4, 5, 6) for shift in range(16)))
+            if n >= min(needed, length)
         )
         bins = (peak + np.arange(size) - size // 2) % length
         rows.append((length, size, bins, response[bins] / length))
@@ -68,14 +86,20 @@ def wavelet_bands(
     bands = []
     for (length, size), group in groupby(rows, key=lambda row: row[:2]):
         _, _, passed, responses = zip(*group, strict=True)
-        # The tile's filter, resampled to the rate at which this band's envelope comes out.
-        shrink = np.fft.irfft(np.fft.rfft(shrinking_weights(samples, columns), length, axis=0), size, axis=0)
+        weights = _envelope_weights(samples, columns, length / size)
+        # Most weights are zero, so a few narrow products cost less than one wide one.
+        blocks = [
+            (block, np.flatnonzero(block.any(1)))
+            for block in np.array_split(weights, -(-columns // COLUMNS_PER_BLOCK), 1)
+        ]
+        shrink = [(slice(used[0], used[-1] + 1), block[used[0] : used[-1] + 1]) for block, used in blocks]
         bands.append(
             Band(
                 length,
                 torch.tensor(np.stack(passed), device=device),
                 torch.tensor(np.stack(responses), dtype=torch.complex64, device=device),
-                torch.tensor(shrink, dtype=torch.float32, device=device),
+                len(weights),
+                tuple((used, torch.tensor(block, dtype=torch.float32, device=device)) for used, block in shrink),
             )
         )
     return tuple(bands)
@@ -89,9 +113,12 @@ def log_scalogram(signal: torch.Tensor, bands: tuple[Band, ...]) -> torch.Tensor
     for band in bands:
         passed = spectra[band.length].gather(1, band.bins.view(1, -1).expand(len(leads), -1))
         envelope = torch.fft.ifft(passed.view(-1, *band.bins.shape).mul_(band.response), norm="forward")
-        power = torch.view_as_real(envelope).square_()
+        real, imaginary = torch.view_as_real(envelope)[:, :, : band.inside].unbind(-1)
         # Several times faster than abs() and log1p(), which guard against overflow and rounding that cannot matter here.
-        tiles.append((power[..., 0] + power[..., 1]).sqrt_().add_(1).log_() @ band.shrink)
+        logs = (real * real).addcmul_(imaginary, imaginary).sqrt_().add_(1).log_().flatten(0, 1)
+        tiles.append(
+            torch.cat([logs[:, used] @ weights for used, weights in band.shrink], 1).unflatten(0, (len(leads), -1))
+        )
     return torch.cat(tiles, 1).unflatten(0, signal.shape[:-1])
 
 

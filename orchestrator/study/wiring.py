@@ -76,7 +76,9 @@ class Wiring:
 
     def inputs(self, subject: Subject, cohort: Cohort, split: Split) -> Inputs:
         spec = self.spec(subject)
-        label = f"{type(spec.input).__name__}, {spec.signal.rate_hz:g} Hz, {cohort.name} {split}"
+        changed = "".join(f", {name}={value}" for name, value in spec.input.model_dump(exclude_defaults=True).items())
+        changed += "" if spec.signal.standardise else ", in mV"
+        label = f"{type(spec.input).__name__}{changed}, {spec.signal.rate_hz:g} Hz, {cohort.name} {split}"
         return self.once(
             ("inputs", cohort, split, repr((spec.signal, spec.input))),
             lambda: Inputs(label=label, records=files_of(cohort, split), signal=spec.signal, input=spec.input),

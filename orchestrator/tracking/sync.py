@@ -19,6 +19,7 @@ from orchestrator.records import StudyRecord
 from orchestrator.tracking.run import STUDY, Run, Snapshot, Status
 from orchestrator.tracking.server import TAG, all_runs, artifact_root, client_of, ui_url
 
+EXPERIMENT_TAGS = {"mlflow.experimentKind": "custom_model_development"}  # the UI then opens on runs, not traces
 RECORD = "study.json"
 STATUS = {"finished": "FINISHED", "running": "RUNNING", "failed": "FAILED", "stopped": "KILLED"}
 
@@ -56,7 +57,9 @@ class Sync:
         if experiment and experiment.lifecycle_stage == "deleted":
             self.client.restore_experiment(experiment.experiment_id)
         self.experiment = (
-            experiment.experiment_id if experiment else self.client.create_experiment(name, artifact_root(store))
+            experiment.experiment_id
+            if experiment
+            else self.client.create_experiment(name, artifact_root(store), EXPERIMENT_TAGS)
         )
         self.known = {
             run.data.tags[f"{TAG}key"]: _Known(

@@ -121,6 +121,6 @@ def test_mlflows_compare_view_shows_names_and_differing_params(store, start):
             "500 Hz input / Scalogram",
             "signal.rate_hz",
             "captions.expand_abbreviations",
-            "test/superclass/zero-shot/auroc",
+            "best_epoch",
         ):
             expect(page.get_by_text(text).first).to_be_attached(timeout=90_000)
