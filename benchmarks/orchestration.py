@@ -63,11 +63,12 @@ def _usual_cluster() -> Iterator[None]:
 def _computed(store: Store, steps: Sequence[Step]) -> list[Result]:
     from orchestrator.cluster.execution import RayCluster
 
-    plan, scheduler = Plan(store), Scheduler(store, RayCluster(store.work), {}, lambda node: None)
+    cluster = RayCluster(store.work)
+    plan, scheduler = Plan(store), Scheduler(store, cluster, {}, lambda node: None)
     scheduler.add(plan.to_run(steps))
     while scheduler.busy:
         scheduler.tick()
-    scheduler.cluster.rest()
+    cluster.close()
     if failed := [node.cause for node in plan.nodes.values() if node.cause]:
         raise RuntimeError(failed[0])
     return [result for step in steps if (result := plan.node(step).result)]
@@ -79,7 +80,7 @@ def ingest(data: Path) -> Iterator[Row]:
 
     def ours(store: Store) -> Result:
         digests = pl.Series([waveform_digest(read_ecg(file)) for file in records["file"]])
-        files = records.select("file", "rate_hz", "units", waveform=digests)
+        files = records.select("file", rate_hz=None, units=None, waveform=digests)
         return _computed(
             store, [Inputs(label="", records=data_of(files, digests.to_numpy()), signal=Signal(), input=Scalogram())]
         )[0]

@@ -36,5 +36,5 @@ def spectrogram(leads: np.ndarray, rate_hz: float) -> np.ndarray:
 def from_file(file: str, kind: str = "scalogram") -> np.ndarray:
     import wfdb
 
-    leads = clean(wfdb.read_record(file).p_signal.T.astype(np.float32), Signal())
+    leads = clean(wfdb.read_record(file, layout="uniform").signals.values.T.astype(np.float32), Signal())
     return scalogram(leads, 100) if kind == "scalogram" else spectrogram(leads, 100)

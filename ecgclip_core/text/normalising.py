@@ -6,6 +6,7 @@ import re
 from functools import cache
 
 _PLAIN_LETTERS = str.maketrans({"ä": "ae", "ö": "oe", "ü": "ue", "å": "a", "ß": "ss"})
+_PARTIAL = r"(?:unvollstaendig|inkomplett|partiell|incomplete|partial)\w*"
 _ENDING = r"(?:e[mnrs]?|t)?"  # of an inflected adjective
 
 # Tried in order on lower-case text without umlauts. "." ends a clause, so a finding that stands alone gets two.
@@ -47,11 +48,11 @@ PHRASES = (
     (r"(?:a-?v|atrioventricular)[- ]block ii", ". second degree atrioventricular block ."),
     (r"(?:a-?v|atrioventricular)[- ]block i|prolonged pr interval", ". first degree atrioventricular block ."),
     (
-        r"(?:unvollstaendig|inkomplett|partiell|incomplete|partial)\w* (?:rechtsschenkelblock|right bundle branch block)",
+        rf"{_PARTIAL} (?:rechtsschenkelblock|hoegersidigt skaenkelblock|right bundle branch block)",
         ". incomplete rbbb .",
     ),
     (
-        r"(?:unvollstaendig|inkomplett|partiell|incomplete|partial)\w* (?:linksschenkelblock|left bundle branch block)",
+        rf"{_PARTIAL} (?:linksschenkelblock|vaenstersidigt skaenkelblock|left bundle branch block)",
         ". incomplete lbbb .",
     ),
     (r"rechtsschenkelblock|hoegersidigt skaenkelblock|right bundle branch block", ". complete rbbb ."),

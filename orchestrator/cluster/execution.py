@@ -42,6 +42,7 @@ class RayCluster:
         self._whole_on_gpu = ray.remote(max_retries=0, max_calls=1, num_gpus=1)(run_whole)  # exits, to free its memory
         self.scratch = scratch
         self._idle: list[WorkerGroup] = []
+        self._groups: list[WorkerGroup] = []
         self._machines: tuple[float, list[Needs]] = (-1e9, [])
 
     def machines(self) -> list[Needs]:
@@ -75,6 +76,12 @@ class RayCluster:
     def rest(self) -> None:
         while self._idle:
             self._idle.pop().close()
+
+    def close(self) -> None:
+        """Once no job is left: waits for Ray Train to wind down."""
+        self.rest()
+        for group in self._groups:
+            group.thread.join(30)
 
     def start(self, job: Job, granted: Needs) -> Callable[[], Outcome]:
         group = next(
@@ -131,7 +138,9 @@ class RayCluster:
 
             from orchestrator.cluster.group import WorkerGroup
 
-        group = group or WorkerGroup(granted, self.scratch)
+        if group is None:
+            group = WorkerGroup(granted, self.scratch)
+            self._groups = [*(other for other in self._groups if other.thread.is_alive()), group]
         try:
             outcome = group.run(parcel)
         except TrainingFailedError as error:

@@ -16,7 +16,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from orchestrator.cluster.remote import Mailbox, pretending, run_in_group
 from orchestrator.engine.folder import Folder
-from orchestrator.engine.scheduler import Outcome, StepError
+from orchestrator.engine.scheduler import WAITS_FOR_CLUSTER, Outcome, StepError
 from orchestrator.engine.step import Needs
 
 
@@ -26,7 +26,7 @@ class WorkerGroup:
         self.mailbox = ray.remote(num_cpus=0, scheduling_strategy=here)(Mailbox).remote()
         self.needs, self.turn = needs, 0
         self.failure: Exception | None = None
-        self.thread = threading.Thread(target=self._fit, args=(scratch,), daemon=True)
+        self.thread = threading.Thread(target=self._fit, args=(scratch,), name=WAITS_FOR_CLUSTER, daemon=True)
         self.thread.start()
 
     def _fit(self, scratch: Folder) -> None:

@@ -10,16 +10,19 @@ import shutil
 import site
 import sys
 import tempfile
+import threading
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from ecgclip_core.errors import InputError
 from orchestrator.engine.redaction import redacted
+from orchestrator.engine.scheduler import WAITS_FOR_CLUSTER
 from orchestrator.engine.symbols import OWN_PACKAGES, source_file
 
 EVERYWHERE = {
     "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_AUTO_CONNECT": "0",  # or a late call would start a second, unguarded cluster
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",  # a job ends one poll after its last step
     "RAY_DATA_DISABLE_PROGRESS_BARS": "1",
@@ -105,4 +108,7 @@ def ray_session(user_modules: Iterable[str], *, tuned: bool = True) -> Iterator[
         try:
             yield
         finally:
-            ray.shutdown()
+            # A thread that touches Ray after its shutdown kills the process. With work abandoned, the end of the process
+            # ends the job instead.
+            if not any(thread.name == WAITS_FOR_CLUSTER for thread in threading.enumerate()):
+                ray.shutdown()

@@ -18,6 +18,7 @@ from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search.optuna import OptunaSearch
 
 from orchestrator.engine.folder import Folder
+from orchestrator.engine.scheduler import WAITS_FOR_CLUSTER
 
 
 @dataclass(frozen=True)
@@ -103,7 +104,7 @@ class Tuning:
                 callbacks=[_Relay()],
             ),
         )
-        self.thread = threading.Thread(target=self._fit, args=(tuner,), daemon=True)
+        self.thread = threading.Thread(target=self._fit, args=(tuner,), name=WAITS_FOR_CLUSTER, daemon=True)
         self.thread.start()
 
     def _fit(self, tuner: Any) -> None:

@@ -18,6 +18,7 @@ from orchestrator.engine.redaction import redacted
 from orchestrator.engine.step import Facts, GroupStep, Job, Needs, ShardedStep
 from orchestrator.engine.store import Store
 
+WAITS_FOR_CLUSTER = "waits for the cluster"  # the name of every thread that does
 ATTEMPTS = 4  # in a row without progress, when workers are lost
 MAX_GROUPS = 16  # each Ray Train job keeps a controller of some 700 MB on the driver's node
 MAX_QUEUED = 4  # beyond what the cluster can hold: the demand that an autoscaler sees
@@ -66,6 +67,7 @@ def room_for(needs: Needs, machines: Iterable[Needs]) -> int:
 class _Running:
     job: Job
     granted: Needs
+    thread: threading.Thread
     cancelled: bool = False
 
 
@@ -88,6 +90,7 @@ class Scheduler:
             on_change,
             wait,
         )
+        self.abandoned = False
         self.waiting: dict[Node, None] = {}
         self.running: dict[Node, _Running] = {}
         self._finished: queue.SimpleQueue[tuple[Node, Outcome | BaseException]] = queue.SimpleQueue()
@@ -122,8 +125,11 @@ class Scheduler:
             self._end(node, "cancelled")
 
     def abandon(self) -> None:
-        """Gives up on what is running. Its processes end with the connection to the cluster."""
+        """Gives up on what is running. What does not notice ends with the driver's process."""
+        self.abandoned = bool(self.running)
         for node in list(self.running):
+            with contextlib.suppress(OSError):
+                self.cancel(node)
             self._end(node, "stopped")
         self.waiting.clear()
 
@@ -195,13 +201,15 @@ class Scheduler:
             except BaseException as error:
                 self._finished.put((node, error))
 
+        thread = threading.Thread(target=wait_for_it, name=WAITS_FOR_CLUSTER, daemon=True)
         del self.waiting[node]
-        self.running[node], node.state = _Running(job, granted), "running"
+        self.running[node], node.state = _Running(job, granted, thread), "running"
         self.on_change(node)
-        threading.Thread(target=wait_for_it, daemon=True).start()
+        thread.start()
 
     def _settle(self, node: Node, outcome: Outcome | BaseException) -> None:
         running = self.running[node]
+        running.thread.join()
         with contextlib.suppress(OSError):
             node.progress = running.job.work.read_json("progress.json") or node.progress
         if isinstance(outcome, Outcome):

@@ -114,7 +114,7 @@ def _drive(
             return ""
         finally:
             scheduler.abandon()
-            recorder.end(early=not finished)  # before Ray shuts down: `ray job stop` allows only three seconds
+            recorder.end(early=not finished)
             display.progress(scheduler)
 
 
@@ -148,6 +148,8 @@ def _scheduler(
         scheduler = Scheduler(store, cluster, provenance, display.changed, wait=options.wait_for_resources)
         scheduler.add(to_run)
         yield scheduler
+        if not scheduler.abandoned:
+            cluster.close()
 
 
 def _refuse_unplaceable(nodes: Sequence[Node], machines: list[Needs]) -> None:

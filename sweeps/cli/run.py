@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import sys
 from collections.abc import Callable
 from dataclasses import replace
@@ -131,6 +132,8 @@ def main(declare: Callable[[Preset], Study | Search]) -> None:
             if record.search and record.search.winner is not None:
                 terminal.say(f"Best recipe, for --base: {winner_file(opened, study.name, chosen.name)}")
         if code := _conclude(ending, opened, terminal):
+            if ending.stopped:
+                _leave_at_once(code)
             raise typer.Exit(code)
         if export:
             export_study(opened, study.name, chosen.name, export, card)
@@ -202,3 +205,10 @@ def _conclude(ending: Ending, store: Store, terminal: Terminal) -> int:
         if ending.stopped
         else 0
     )
+
+
+def _leave_at_once(code: int) -> None:
+    """Threads still wait on Ray, and would crash Python's orderly exit. Ray ends a job whose driver has gone."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(code)

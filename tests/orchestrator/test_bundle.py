@@ -1,16 +1,10 @@
-import importlib
 import runpy
 
 from ecgclip_core.data.files.read import find_ecgs, read_ecg
 from ecgclip_core.inference import from_pretrained, zero_shot
 from orchestrator.engine.bundle import bundled
 from orchestrator.engine.symbols import symbol_of
-
-
-def loaded(code, folder, name, monkeypatch):
-    (folder / f"{name}.py").write_text(code)
-    monkeypatch.syspath_prepend(folder)
-    return importlib.import_module(name)
+from tests.bundles import loaded
 
 
 def test_the_bundled_module_scores_as_the_package_does(released_model, generated, tmp_path, monkeypatch):

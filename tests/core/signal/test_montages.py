@@ -88,3 +88,28 @@ def test_a_flat_lead_gives_a_blank_tile_in_its_place_of_the_montage():
 def test_a_band_above_nyquist_is_refused():
     with pytest.raises(InputError, match="does not fit in a 100 Hz signal"):
         Scalogram(high_hz=80).check(Signal())
+
+
+def test_a_signed_scalogram_is_the_real_part_of_pywavelets(generated):
+    leads = clean(first_record(generated, 100), Signal())
+    scalogram = Scalogram(scales=6, low_hz=1.5, high_hz=30, columns=1000, signed=True)
+    real = pywt.cwt(leads[0].astype(float), 100 / np.geomspace(30, 1.5, 6), "cmor1.5-1.0", method="fft", precision=18)[
+        0
+    ].real
+    expected = np.sign(real) * np.log1p(np.abs(real))
+    np.testing.assert_allclose(scalogram.maps(torch.from_numpy(leads), 100)[0], expected.swapaxes(0, 1), atol=1e-3)
+
+
+@pytest.mark.parametrize("kind", [Scalogram, Spectrogram])
+def test_amplitude_and_polarity_survive_only_when_asked_for(generated, kind):
+    signal_mv, signal = first_record(generated, 100), Signal(standardise=False)
+
+    def change(factor, **settings):
+        before, after = (
+            stored_inputs(x, signal, kind(columns=400, **settings)).astype(int) for x in (signal_mv, factor * signal_mv)
+        )
+        return np.abs(after - before).mean(), after.mean() - before.mean()
+
+    assert change(-1, keep_amplitude=True)[0] == 0
+    assert change(-1, keep_amplitude=True, signed=True)[0] > 10
+    assert change(2, keep_amplitude=True)[1] > 10 > abs(change(2)[1])

@@ -27,3 +27,18 @@ def test_a_class_is_prompted_by_its_name_or_by_the_users_phrases():
 def test_a_template_without_a_slot_is_refused():
     with pytest.raises(ValidationError, match="needs"):
         Prompts(templates=("an ecg",))
+
+
+def test_reports_in_three_languages_are_normalised_alike():
+    reports = [
+        "sinusrhythmus unvollstÄndiger rechtsschenkelblock 4.46     unbestÄtigter bericht",
+        "sinusrytm inkomplett hÖgersidigt skÄnkelblock",
+        "sinus rhythm. IRBBB.",
+    ]
+    assert set(Captions(normalise=True)(reports)) == {"sinus rhythm. incomplete right bundle branch block."}
+
+
+def test_terms_come_from_the_training_split_alone_and_stay_within_a_clause():
+    train, validation = Captions(terms=100).texts(["Infarct in the septum. Flat T"] * 5, ["flat t. pacemaker"] * 9)
+    assert train[0].split("\n") == ["flat", "flat t", "infarct", "infarct in the septum", "septum", "t"]
+    assert validation[0].split("\n") == ["flat", "flat t", "t"]

@@ -5,6 +5,8 @@ import torch.distributed as distributed
 
 from ecgclip_core.model.clip import Clip
 from ecgclip_core.model.losses.info_nce import InfoNce
+from ecgclip_core.model.losses.multi_positive import MultiPositive
+from ecgclip_core.model.losses.sigmoid import Sigmoid
 from ecgclip_core.model.spec import Text
 from ecgclip_core.model.text_tower import new_text_tower
 from ecgclip_core.training.contrastive import ContrastiveTask, Pairs
@@ -25,12 +27,13 @@ def task_of(changes=None):
     tiles = random.integers(0, 100, (32, 12, 32, 75), dtype=np.uint8)
     tiles[np.arange(32), kinds * 3] += 150
     pairs = Pairs(Windows([tiles[:10], tiles[10:]], np.arange(32)), [WORDS[kind] for kind in kinds])
-    spec = DEMO.recipe.changed(changes or {}).spec()
+    recipe = DEMO.recipe.changed(changes or {})
+    spec = recipe.spec()
     torch.manual_seed(0)
     text = new_text_tower(spec.text)
     clip = Clip(spec, text.width, pretrained=False)
     clip.text_tower = text
-    return ContrastiveTask(clip, InfoNce(), pairs, pairs)
+    return ContrastiveTask(clip, recipe.loss, pairs, pairs)
 
 
 def settings(**changes):
@@ -48,14 +51,30 @@ def test_info_nce_is_the_mean_of_two_cross_entropies():
     assert InfoNce()(ecgs, texts, torch.tensor(9.0)) == pytest.approx(expected.item())
 
 
+def test_with_distinct_texts_the_multi_positive_loss_is_info_nce_and_the_sigmoid_loss_is_worked_by_hand():
+    ecgs, texts = torch.randn(2, 6, 4, generator=torch.manual_seed(1))
+    assert MultiPositive().of_matches(ecgs @ texts.T, torch.eye(6)) == pytest.approx(InfoNce()(ecgs, texts, 1).item())
+    loss = Sigmoid(bias=-1).of_matches(torch.tensor([[1.0, 1 + np.log(3)]]), torch.tensor([[1.0, 0.0]]))
+    assert loss == pytest.approx(np.log(2) + np.log(4))
+
+
+def test_scoring_averages_crops_that_cover_the_window():
+    clip = task_of({"input": "Waveform", "encoder": DEMO.resnet1d, "crop_s": 2.5}).clip.eval()
+    signal = torch.randn(2, 12, 1000, generator=torch.manual_seed(0))
+    crops = [clip.ecg_head(clip.ecg_tower(signal[..., start : start + 250])) for start in (0, 188, 375, 562, 750)]
+    expected = torch.nn.functional.normalize(sum(torch.nn.functional.normalize(crop) for crop in crops))
+    torch.testing.assert_close(clip.embed_ecgs(signal), expected)
+
+
 def gradients(rank=0, count=1, folder=None):
-    task = task_of({"encoder": DEMO.vit, "text": NO_DROPOUT})
-    model = task.model
     if count > 1:
         distributed.init_process_group("gloo", f"file://{folder}/rendezvous", rank=rank, world_size=count)
-        model = torch.nn.parallel.DistributedDataParallel(model)
-    model(task.batch(np.arange(3, 19).reshape(count, -1)[rank], np.random.default_rng(0))).backward()
-    found = {name: parameter.grad for name, parameter in task.model.named_parameters()}
+    found = {}
+    for loss in ("InfoNce", "MultiPositive", "Sigmoid"):
+        task = task_of({"encoder": DEMO.vit, "text": NO_DROPOUT, "loss": loss})
+        model = torch.nn.parallel.DistributedDataParallel(task.model) if count > 1 else task.model
+        model(task.batch(np.arange(3, 19).reshape(count, -1)[rank], np.random.default_rng(0))).backward()
+        found |= {f"{loss} {name}": parameter.grad for name, parameter in task.model.named_parameters()}
     if count > 1:
         torch.save(found, f"{folder}/{rank}.pt")
         distributed.destroy_process_group()
@@ -67,7 +86,7 @@ def test_two_workers_give_the_gradients_of_one_on_the_same_global_batch(tmp_path
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     torch.multiprocessing.spawn(gradients, (2, tmp_path), 2)
     alone = gradients()
-    assert alone["clip.log_scale"].abs() > 1e-3
+    assert alone["InfoNce clip.log_scale"].abs() > 1e-3
     for rank in range(2):
         torch.testing.assert_close(torch.load(tmp_path / f"{rank}.pt"), alone, rtol=1e-3, atol=1e-5)
 
