@@ -117,7 +117,7 @@ class RayCluster:
 
         assert isinstance(job.step, ShardedStep)
         parts = job.step.parts()
-        dataset = ray.data.range(parts, override_num_blocks=parts).map_batches(
+        dataset = ray.data.from_items([{"id": part} for part in range(parts)], override_num_blocks=parts).map_batches(
             run_parts,
             batch_size=None,
             fn_args=(parcel,),

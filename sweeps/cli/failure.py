@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -28,3 +29,5 @@ def reporting_errors(app: Callable[[], Any]) -> None:
             raise
         print(f"Error: {redacted(message)}", file=sys.stderr)
         sys.exit(BAD_INPUT)
+    finally:
+        gc.freeze()  # or Python spends half a second at exit collecting what is about to vanish
