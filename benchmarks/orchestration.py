@@ -145,7 +145,10 @@ def overhead(data: Path) -> Iterator[Row]:
 
 def study(data: Path) -> Iterator[Row]:
     """Six models on 2,000 records, from nothing. Ours also logs to MLflow and writes the card."""
-    columns = {"Spectrogram": {"input": Spectrogram()}, "Scalogram": {"input": Scalogram()}}
+    columns: dict[str, dict[str, object]] = {
+        "Spectrogram": {"input": Spectrogram()},
+        "Scalogram": {"input": Scalogram()},
+    }
     rows: dict[str, dict[str, object]] = {
         "Main": {},
         "No expansion": {"captions.expand_abbreviations": False},

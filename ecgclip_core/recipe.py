@@ -63,10 +63,8 @@ class Recipe(Settings):
         encoder, text = (
             (self.encoder, self.text) if self.train.init_from else (self.encoder.pinned(), self.text.pinned())
         )
-        return ModelSpec(
-            **{name: value for name, value in self if name in ModelSpec.model_fields}
-            | {"encoder": encoder, "text": text}
-        )
+        shared = {name: value for name, value in self if name in ModelSpec.model_fields}
+        return ModelSpec.model_validate(shared | {"encoder": encoder, "text": text})
 
     def saved(self) -> str:
         """As JSON, without the cohort, so that it can be tried on any."""

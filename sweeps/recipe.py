@@ -32,7 +32,7 @@ UNSEEN = {
 def rungs(preset: Preset) -> dict[str, dict[str, Any]]:
     frozen = {"A frozen text tower": {"text": MINI_LM}} if preset.name == "paper" else {}
     longer = {"train.batch_size": 64, "train.learning_rate": 5e-3, "train.weight_decay": 0.05, "train.epochs": 16}
-    larger = (
+    larger: dict[str, Any] = (
         {"Longer training": longer, "A wider encoder": {"encoder.widths": (48, 64, 96, 128)}}
         if preset.name == "cpu"
         else {}

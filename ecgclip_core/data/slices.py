@@ -61,5 +61,5 @@ def has_or_mentions(records: DataFrame, conditions: dict[str, str]) -> np.ndarra
             mentions = re.compile(pattern, re.IGNORECASE)
         except re.error as error:
             raise InputError(f'train.without: "{pattern}" is not a regular expression: {error}.') from None
-        mask |= np.any([*labelled, [bool(mentions.search(report)) for report in records["report"]]], axis=0)
+        mask |= np.any([*labelled, np.array([bool(mentions.search(report)) for report in records["report"]])], axis=0)
     return mask

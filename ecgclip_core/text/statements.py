@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from polars import DataFrame
 
 # Superclass -> subclass -> the findings that make it up.
-MEMBERS = {
+MEMBERS: dict[str, dict[str, tuple[str, ...]]] = {
     "NORM": {"NORM": ("normal ecg",)},
     "MI": {
         "AMI": (
