@@ -5,9 +5,7 @@ from __future__ import annotations
 import ast
 import copy
 import importlib.util
-import site
 import sys
-import sysconfig
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -65,10 +63,11 @@ def _top_level_file(package: str) -> Path | None:
 @cache
 def _is_library(package: str) -> bool:
     file = None if package in sys.stdlib_module_names else _top_level_file(package)
-    libraries = [*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("purelib")]
-    return (
-        file is None or file.suffix != ".py" or any(file.is_relative_to(Path(folder).resolve()) for folder in libraries)
-    )
+    if file is None or file.suffix != ".py":
+        return True
+    # Installers leave metadata beside what they install, whether in this environment, a shared one or a --target folder.
+    folder = file.parents[1] if file.name == "__init__.py" else file.parent
+    return folder.name in ("site-packages", "dist-packages") or any(folder.glob("*.dist-info"))
 
 
 def source_file(module: str) -> Path | None:

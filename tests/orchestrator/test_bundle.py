@@ -3,7 +3,7 @@ import runpy
 from ecgclip_core.data.files.read import find_ecgs, read_ecg
 from ecgclip_core.inference import from_pretrained, zero_shot
 from orchestrator.engine.bundle import bundled
-from orchestrator.engine.symbols import symbol_of
+from orchestrator.engine.symbols import source_file, symbol_of
 from tests.bundles import loaded
 
 
@@ -42,3 +42,20 @@ def test_a_users_files_are_bundled_with_only_what_they_use_and_names_do_not_clas
     (tmp_path / "whole.py").write_text(code.replace("\n\n\n_define_own_components()", "\n    return answer\n"))
     assert runpy.run_path(tmp_path / "whole.py")["_define_own_components"]()() == 125
     assert "not part of the component" not in code and "gains import" not in code
+
+
+def test_a_library_is_not_followed_wherever_it_is_installed(tmp_path, monkeypatch):
+    for folder, name in (
+        ("other/site-packages", "layered_library"),
+        ("target", "targeted_library"),
+        ("project", "own_module"),
+    ):
+        (tmp_path / folder).mkdir(parents=True)
+        (tmp_path / folder / f"{name}.py").touch()
+        monkeypatch.syspath_prepend(tmp_path / folder)
+    (tmp_path / "target/targeted_library-1.dist-info").mkdir()
+    assert [bool(source_file(name)) for name in ("layered_library", "targeted_library", "own_module")] == [
+        False,
+        False,
+        True,
+    ]
