@@ -219,6 +219,9 @@ class Scheduler:
             except OSError as error:
                 self._fail(node, error)
         elif running.cancelled:
+            with contextlib.suppress(OSError):  # its progress stays on record; its checkpoints would only fill the disk
+                for name in set(running.job.work.names()) - {"stamp.json", "progress.json"}:
+                    running.job.work.delete(name)
             self._end(node, "cancelled")
         elif isinstance(outcome, LostWorkerError) and self._may_retry(node):
             self._end(node, "to run", "a worker was lost; trying again")

@@ -25,6 +25,9 @@ class Tables:
     def __init__(self, arms: Arms, wiring: Wiring) -> None:
         self.arms, self.wiring, self.main = arms, wiring, arms.main
         self.planned: list[PlannedTable] = []
+        for arm in self.main.values():
+            if arm[0].origin == "trained":
+                wiring.spec(arm[0])  # a bad model name is quicker to find than a cohort is to check
         # Without the main models' own data there is no study, so this error is not caught.
         self.tasks = tasks_of(wiring.cohort(next(iter(self.main.values()))[0]))
         self._headline()

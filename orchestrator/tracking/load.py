@@ -73,6 +73,10 @@ def load_study(
                     for curve in CURVES
                 }
                 model["history"] = {curve: sorted(values.items()) for curve, values in points.items() if values}
+    except json.JSONDecodeError:
+        raise InputError(
+            "The study's record in MLflow is being written, or was cut short. Try again, or rerun the study."
+        ) from None
     except MlflowException as error:
         raise InputError(
             redacted(f"MLflow at {tracking_uri(store)} cannot be read: {error}").partition("\n")[0][:400]

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import pytest
 
+from orchestrator.cluster.remote import step_error, what_is_hidden
 from orchestrator.engine import scheduler
 from orchestrator.engine.garbage import garbage
 from orchestrator.engine.journal import write_journal
@@ -167,3 +168,17 @@ def test_secrets_are_removed_from_text(monkeypatch):
     monkeypatch.setenv("TOKENIZERS_PARALLELISM", "innocent")
     text = "hf_abcdefghijk p@ssword1 s3://key:a/b+c@bucket/x?secret_key=zz&region=eu text.max_tokens=64 innocent"
     assert redacted(text) == "*** *** s3://***@bucket/x?secret_key=***&region=eu text.max_tokens=64 innocent"
+
+
+def test_running_out_of_memory_is_explained():
+    for error in (MemoryError(), RuntimeError("CUDA out of memory. Tried to allocate 2 GiB")):
+        assert "Lower train.batch_size" in step_error(error).cause
+
+
+def test_a_node_says_whether_it_lacks_the_store_or_the_data(tmp_path):
+    leases, record = Store(tmp_path).root / "leases", str(tmp_path / "00001_lr")
+    assert what_is_hidden(leases, "mine", [record]) == "the store"
+    leases.write_json("mine", {})
+    assert what_is_hidden(leases, "mine", [record]) == f"the data ({record})"
+    (tmp_path / "00001_lr.hea").touch()
+    assert what_is_hidden(leases, "mine", [record]) == ""
