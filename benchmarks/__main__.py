@@ -25,13 +25,13 @@ def line(row: Row) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description="Times ecgclip beside the usual way.")
-    parser.add_argument("case", nargs="?", choices=CASES, help="default: all but gpu")
+    parser.add_argument("case", nargs="?", choices=CASES, help="default: all but scale and gpu")
     parser.add_argument(
         "--data", type=Path, default=os.environ.get("ECGCLIP_DATA"), required="ECGCLIP_DATA" not in os.environ
     )
     parser.add_argument("--json", action="store_true")
     options, rows = parser.parse_args(), []
-    for case in [options.case] if options.case else [case for case in CASES if case != "gpu"]:
+    for case in [options.case] if options.case else [case for case in CASES if case not in ("scale", "gpu")]:
         # A process for each case, so that none inherits another's memory, imports or threads.
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
             try:

@@ -14,6 +14,7 @@ CASES = {
     "overhead": "orchestration",
     "bootstrap": "resampling",
     "study": "orchestration",
+    "scale": "scale",
     "gpu": "gpu",
 }
 

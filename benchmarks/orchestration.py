@@ -46,7 +46,7 @@ HEALTH_CHECK = "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S"
 
 
 @contextlib.contextmanager
-def _scratch() -> Iterator[Path]:
+def scratch() -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as folder, chatter_to(Path(folder, "ray.log")):
         yield Path(folder)
 
@@ -60,7 +60,7 @@ def _usual_cluster() -> Iterator[None]:
     os.environ[HEALTH_CHECK] = EVERYWHERE[HEALTH_CHECK]
 
 
-def _computed(store: Store, steps: Sequence[Step]) -> list[Result]:
+def computed(store: Store, steps: Sequence[Step]) -> list[Result]:
     from orchestrator.cluster.execution import RayCluster
 
     cluster = RayCluster(store.work)
@@ -81,7 +81,7 @@ def ingest(data: Path) -> Iterator[Row]:
     def ours(store: Store) -> Result:
         digests = pl.Series([waveform_digest(read_ecg(file)) for file in records["file"]])
         files = records.select("file", rate_hz=None, units=None, waveform=digests)
-        return _computed(
+        return computed(
             store, [Inputs(label="", records=data_of(files, digests.to_numpy()), signal=Signal(), input=Scalogram())]
         )[0]
 
@@ -90,7 +90,7 @@ def ingest(data: Path) -> Iterator[Row]:
         np.save(folder / "tiles.npy", tiles)
         return tiles[:512]
 
-    with _scratch() as folder:
+    with scratch() as folder:
         with ray_session([]):
             timing = timed(partial(ours, Store(folder / "store")))
         baseline = timed(partial(usual, folder))
@@ -118,15 +118,15 @@ def _small_cohort(data: Path, folder: Path, count: int) -> tuple[pl.DataFrame, R
 
 def overhead(data: Path) -> Iterator[Row]:
     """Four models of one step each, on a running cluster, from stored inputs to stored weights."""
-    with _scratch() as folder:
+    with scratch() as folder:
         records, base = _small_cohort(data, folder, 128)
         recipes = [base.changed({"train.epochs": 1, "train.seed": seed}) for seed in range(4)]
         store, train = Store(folder / "store"), records.filter(split="train")
         wiring = Wiring(Cohorts(Options(preset="demo"), folder, print))
         steps = [wiring.model(Subject("model", "trained", recipe)) for recipe in recipes]
         with ray_session([]):
-            tiles = stored_windows(_computed(store, list(steps[0].inputs()))[0]).take(np.arange(len(train)))
-            ours = timed(partial(_computed, store, steps))
+            tiles = stored_windows(computed(store, list(steps[0].inputs()))[0]).take(np.arange(len(train)))
+            ours = timed(partial(computed, store, steps))
         with _usual_cluster():
             baseline = timed(
                 lambda: [
@@ -154,7 +154,7 @@ def study(data: Path) -> Iterator[Row]:
         "No expansion": {"captions.expand_abbreviations": False},
         "Lower rate": {"train.learning_rate": 1e-3},
     }
-    with _scratch() as folder:
+    with scratch() as folder:
         records, base = _small_cohort(data, folder, 2000)
         base = base.changed({"train.epochs": 3})
 

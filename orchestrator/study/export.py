@@ -31,22 +31,24 @@ def requirements(code: str) -> str:
 
 
 def export_models(store: Store, journal: dict[str, Any], out: Path) -> list[str]:
-    """Writes the weights, their code and its requirements, and returns the weights' names."""
+    """Writes the weights, their code and its requirements, and returns the weights' names. `--only` may have left some out."""
     models = journal.get("release", {}).get("models")
     if not models:
         raise InputError(f"The study {journal['study']} trains no main model, so there is nothing to export.")
-    results = {name: (store.result(model["weights"]), store.result(model["scores"])) for name, model in models.items()}
-    for name, (weights, scores) in results.items():
-        if not (weights and scores and weights.manifest["stamp"] in scores.manifest["input_stamps"]):
-            raise InputError(
-                f'"{models[name]["name"]}" is not finished. Run the study to its end: {journal["command"]}'
-            )
+    results = {}
+    for name, model in models.items():
+        weights, scores = store.result(model["weights"]), store.result(model["scores"])
+        if weights and scores and weights.manifest["stamp"] in scores.manifest["input_stamps"]:
+            results[name] = weights, scores
+        elif model["wanted"]:
+            raise InputError(f'"{model["name"]}" is not finished. Run the study to its end: {journal["command"]}')
+    if not results:
+        raise InputError(f"The latest run left out every main model: {journal['command']}. Run it without --only.")
 
     from ecgclip_core.model.weights import released_bytes
 
     folder = Folder.at(out)
     for name, (weights, scores) in results.items():
-        assert weights and scores
         arrays = scores.arrays(SCORES)
         with weights.files.on_disk(WEIGHTS) as path:
             folder.write(
@@ -55,4 +57,4 @@ def export_models(store: Store, journal: dict[str, Any], out: Path) -> list[str]
     code = (store.root / "code").read(journal["release"]["code"])
     folder.write("modeling_ecgclip.py", code)
     folder.write("requirements.txt", requirements(code.decode()).encode())
-    return list(models)
+    return list(results)

@@ -99,7 +99,7 @@ class GridStudy:
         main = [
             arm[0] for arm in self.arms.main.values() if arm[0].origin == "trained" and arm[0] in self.models.answers
         ]
-        return {"key": self.key, "release": release_entry(self.plan, self.wiring, main)}
+        return {"key": self.key, "release": release_entry(self.plan, self.wiring, main, self.targets)}
 
 
 def _names(table: PlannedTable, row: str, column: str) -> tuple[str, ...]:

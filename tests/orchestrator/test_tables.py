@@ -12,6 +12,7 @@ from ecgclip_core.data.cohort import SUPERCLASSES, label_matrix
 from ecgclip_core.data.files.read import read_ecg
 from ecgclip_core.errors import InputError
 from ecgclip_core.inference import from_pretrained, zero_shot
+from orchestrator.study.export import export_models
 from sweeps.ablations import ablations
 from sweeps.api import Chapman, Scores, Spectrogram, Weights
 from sweeps.presets import DEMO
@@ -179,3 +180,12 @@ def test_fine_tuning_starts_from_the_given_weights(released_model, store, genera
     other = plan_of(one_model(tuned.changed({"input": Spectrogram()})), store, generated)
     with pytest.raises(InputError, match="they differ in input"):
         other.models.node(other.arms.main["Model"][0]).step.check()
+
+
+def test_an_export_needs_the_models_that_were_asked_for_and_no_others(store, generated, tmp_path):
+    study = one_model()
+    study.models({"Done": {}, "Other": {"train.seed": 1}})
+    asked_for_one, asked_for_all = (plan_of(study, store, generated, only=only) for only in (("done",), ()))
+    assert export_models(asked_for_one.plan.store, asked_for_one.journal(), tmp_path / "out") == ["done.safetensors"]
+    with pytest.raises(InputError, match='"Other" is not finished'):
+        export_models(asked_for_all.plan.store, asked_for_all.journal() | {"command": ""}, tmp_path / "out")
