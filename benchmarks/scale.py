@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -27,7 +28,7 @@ from orchestrator.study.cohorts import files_of
 SIZES = (21_799, 217_990)
 
 
-def _stages(records: pl.DataFrame, size: int, folder: Path) -> dict[str, Timed[object]]:
+def _stages(records: pl.DataFrame, size: int, folder: Path) -> dict[str, Timed[Any]]:
     """Each copy is reached through a link of its own, so it counts as another record."""
     root, copies = Path(records["file"][0]).parents[1], []
     for copy in range(-(-size // len(records))):
