@@ -76,7 +76,7 @@ def computed(store: Store, steps: Sequence[Step]) -> list[Result]:
 
 def ingest(data: Path) -> Iterator[Row]:
     """Ray is up, but its workers have imported nothing. Our time includes checksumming every record."""
-    records = training_records(data, 6144)
+    records = training_records(data, 17_000)
 
     def ours(store: Store) -> Result:
         digests = pl.Series([waveform_digest(read_ecg(file)) for file in records["file"]])
