@@ -7,6 +7,7 @@ from functools import cache
 
 _PLAIN_LETTERS = str.maketrans({"ä": "ae", "ö": "oe", "ü": "ue", "å": "a", "ß": "ss"})
 _PARTIAL = r"(?:unvollstaendig|inkomplett|partiell|incomplete|partial)\w*"
+_ATRIAL_LOAD = r"vorhofs?(?:ueber)?\w*lastung"
 _ENDING = r"(?:e[mnrs]?|t)?"  # of an inflected adjective
 
 # Tried in order on lower-case text without umlauts. "." ends a clause, so a finding that stands alone gets two.
@@ -42,8 +43,13 @@ PHRASES = (
     (r"ueberdrehter linkstyp|extrem vaenster el-axel", ". left axis deviation ."),
     (r"links(?:lage)?typ|vaenster el-axel", ". leftward axis ."),
     (r"(?:ueberdrehter )?rechtstyp|hoeger el-axel", ". right axis deviation ."),
-    (r"p-sinistrocardiale", "left atrial enlargement ."),
-    (r"p-dextrocardiale", "right atrial enlargement ."),
+    (r"p-cardiale|p-biatriale|biatrial \w+", ". left atrial enlargement . right atrial enlargement ."),
+    (rf"p[- ](?:sinistrocardiale|mitrale)|{_ATRIAL_LOAD} links|left atrial enlarg\w+", "left atrial enlargement ."),
+    (rf"p[- ](?:dextrocardiale|pulmonale)|{_ATRIAL_LOAD} rechts", "right atrial enlargement ."),
+    (r"p-verbreiterung|breddoekad p-vag", ". broad p wave ."),
+    (r"(?:a-?v|atrioventricular)[- ]block 1\. grades", ". first degree atrioventricular block ."),
+    (r"(?:pre-?|prae-?)ex[cz]itation\w*", "wolff-parkinson-white"),
+    (r"pr interval is short|short pr interval|kurze p[qr]-? ?zeit", ". short pr interval ."),
     (r"(?:a-?v|atrioventricular)[- ]block iii", ". third degree atrioventricular block ."),
     (r"(?:a-?v|atrioventricular)[- ]block ii", ". second degree atrioventricular block ."),
     (r"(?:a-?v|atrioventricular)[- ]block i|prolonged pr interval", ". first degree atrioventricular block ."),
@@ -57,7 +63,7 @@ PHRASES = (
     ),
     (r"rechtsschenkelblock|hoegersidigt skaenkelblock|right bundle branch block", ". complete rbbb ."),
     (r"linksschenkelblock|vaenstersidigt skaenkelblock|left bundle branch block", ". complete lbbb ."),
-    (r"linksanteriorer hemiblock|vaenster anteriort (?:hemi|fascikel)block", ". left anterior fascicular block ."),
+    (r"links ?anterior\w* hemiblock|vaenster anteriort (?:hemi|fascikel)block", ". left anterior fascicular block ."),
     (r"linksposteriorer hemiblock", ". left posterior fascicular block ."),
     (r"linkshypertrophie|vaenster kammark?hypertrofi", "left ventricular hypertrophy ."),
     (r"rechtshypertrophie|hoeger kammarhypertrofi", "right ventricular hypertrophy ."),
@@ -77,13 +83,15 @@ PHRASES = (
     (r"ischaemic heart disease|ischaemi[ae]|ischemi", "ischemia"),
     (r"linksbelastung|vaenster belastning", "left ventricular strain"),
     (r"leitungsstoerung", "conduction delay"),
+    (r"intraventricular (?:delay|conduction d(?:efect|isturbance))", "intraventricular conduction delay"),
+    (r"st-foeraendring\w*|st-t wave changes", "st changes"),
     (r"schrittmacher", "pacemaker"),
     (r"nicht auszuschliessen|kan ej uteslutas|cannot be excluded|boer oevervaegas", "possible"),
-    (r"alter unbest\w*|alder ej bestaembar", "age undetermined"),
+    (r"alter unbest\w*|alder ej bestaemm?bar", "age undetermined"),
     (r"verdacht auf|misstaenkt", ". suspected"),
     (r"moeglich\w*|moejligen", "possible"),
     (r"wahrscheinlich|sannolikt", "probably"),
-    (r"(?:unspezifisch|ospecifik|non-specific)" + _ENDING, "nonspecific"),
+    (r"(?:unspezifisch|ospecifik|non[- ]specific)" + _ENDING, "nonspecific"),
     (r"intraventrikulaer" + _ENDING, "intraventricular"),
     (r"(?:hochlateral|high lateral)" + _ENDING, "lateral"),
     (r"(anteroseptal|anterolateral|inferolateral|anterior|inferior|posterior|lateral|septal)" + _ENDING, r"\1"),
