@@ -1,5 +1,7 @@
 """Errors that the user can put right. The command line prints their text and no traceback."""
 
+import importlib.util
+
 
 class InputError(ValueError):
     """Bad input. The message names the thing, the cause and the way out."""
@@ -7,3 +9,8 @@ class InputError(ValueError):
 
 class DataAbsentError(InputError):
     """A cohort is missing, or too incomplete to give a result. It costs only the cells that need it."""
+
+
+def require_extra(module: str, extra: str) -> None:
+    if importlib.util.find_spec(module) is None:
+        raise InputError(f"This needs the package {module}. Install it: pip install 'ecgclip[{extra}]'")

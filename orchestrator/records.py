@@ -9,7 +9,23 @@ from pydantic import BaseModel, ConfigDict
 FORMAT_VERSION = 1
 
 Reason = Literal["not applicable", "not assessed", "not run", "failed", "data absent", "too few cases"]
-Metric = Literal["auroc", "auprc", "f1", "ece", "seconds", "device_hours"]
+Metric = Literal[
+    "auroc",
+    "auprc",
+    "f1",
+    "ece",
+    "precision",
+    "recall",
+    "bertscore_p",
+    "bertscore_r",
+    "bertscore_f1",
+    "accuracy",  # this and the next three run from 0 to 100
+    "any_order",
+    "bleu4",
+    "percent",
+    "seconds",
+    "device_hours",
+]
 Role = Literal[
     "zero_shot",  # rows: tasks. Columns: the main models
     "probe",  # rows: tasks, also with a share of the labels. Columns: the main models
@@ -20,6 +36,8 @@ Role = Literal[
     "external",  # rows: classes and macro averages on another cohort
     "difference",  # every cell is a paired difference between two models, with a p-value
     "gap",  # every cell is a difference between two subgroups, with a p-value
+    "gain",  # every cell is a model with the real ECG minus its best control, with a p-value
+    "result",  # any other values. The table names its axes
     "compute",
 ]
 
@@ -63,6 +81,11 @@ class Table(Record):
     metrics: tuple[Metric, ...]
     cells: tuple[Cell, ...]  # one for each row, column and metric
     notes: tuple[str, ...] = ()
+    axes: tuple[str, str] | None = None  # what its rows and its columns are, where the role does not say
+    unit: str = "record"  # what a cell's `n` counts
+    source: str = ""  # what it was scored on, where that is not the reported split of a cohort
+    split: Literal["test", "validation"] | None = None  # where it is not the study's
+    headline: bool = False  # summed up at the top of the card, and printed at the end of a run
 
 
 class ClassCurves(Record):
@@ -148,6 +171,26 @@ class Search(Record):
     importance: dict[str, float] = {}  # setting -> share; empty with too few trials
 
 
+class Exhibit(Record):
+    """One ECG with what was said about it. Never from a private cohort."""
+
+    title: str
+    images: dict[str, str]  # caption -> base64 PNG
+    panels: dict[str, dict[str, str]]  # side by side: heading -> name -> text
+
+
+class Account(Record):
+    """A study of something other than ECG-CLIP, in its own words."""
+
+    title: str
+    sources: tuple[str, ...]  # the method that is re-implemented, and any data beyond the cohorts
+    methods: dict[str, str]
+    usage: str  # shell commands
+    limitations: tuple[str, ...]
+    exhibits: tuple[Exhibit, ...] = ()
+    sheets: dict[str, dict[str, tuple[str, ...]]] = {}  # NAME.csv in the report's folder -> column -> cells
+
+
 class Failure(Record):
     step: str
     cause: str
@@ -176,4 +219,5 @@ class StudyRecord(Record):
     models: tuple[Model, ...] = ()
     tables: tuple[Table, ...] = ()
     search: Search | None = None
+    account: Account | None = None
     failures: tuple[Failure, ...] = ()

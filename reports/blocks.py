@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from orchestrator.records import Exhibit
+
 Style = Literal["label", "text", "code", "value", "number", "published", "absent"]
 
 
@@ -78,7 +80,7 @@ class Authored:
     markdown: str
 
 
-Block = Grid | Heading | Paragraph | Bullets | Facts | Code | Picture | Samples | Authored
+Block = Grid | Heading | Paragraph | Bullets | Facts | Code | Picture | Samples | Authored | Exhibit
 
 SECTIONS = {
     "summary": "Summary",
@@ -91,6 +93,7 @@ SECTIONS = {
     "preprocessing": "Preprocessing",
     "configuration": "Configuration",
     "results": "Results",
+    "gallery": "Gallery",
     "curves": "Curves",
     "search": "Search",
     "compute": "Compute",

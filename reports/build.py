@@ -56,6 +56,9 @@ def _render(study: StudyRecord, card: Card, folder: ReportFolder) -> dict[str, b
     texts = latex_files(document, synthetic=study.synthetic) | {"cells.csv": csv_text(CELL_COLUMNS, cell_rows(study))}
     if trials := trial_rows(study):
         texts["trials.csv"] = csv_text(list(trials[0]), trials)
+    for name, columns in study.account.sheets.items() if study.account else ():
+        rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+        texts[f"{name}.csv"] = csv_text(list(columns), rows)
     files = {name: text.encode() for name, text in texts.items()}
     for name, picture in pictures.items():
         files |= {f"figures/{name}.svg": picture.svg, f"figures/{name}.pdf": picture.pdf}

@@ -10,7 +10,7 @@ from jinja2.sandbox import SandboxedEnvironment
 from markupsafe import Markup
 
 from ecgclip_core.errors import InputError
-from orchestrator.records import StudyRecord
+from orchestrator.records import Exhibit, StudyRecord
 from reports.authorship import TEMPLATE_NAME, Card
 from reports.blocks import (
     SECTIONS,
@@ -97,6 +97,14 @@ def _block(block: Block) -> str:
             return text.strip()
         case Grid():
             return _grid(block)
+        case Exhibit():  # its images are in the page only
+            parts: list[Block] = [Heading(block.title)]
+            parts += [
+                part
+                for name, texts in block.panels.items()
+                for part in (Paragraph(f"{name}:"), Facts([*texts.items()]))
+            ]
+            return "\n\n".join(map(_block, parts))
     return ""
 
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from orchestrator.records import StudyRecord, Table
 from reports import model_sections
+from reports.account import account_sections, table_summary
 from reports.authorship import Card
 from reports.blocks import SECTIONS, Authored, Block, Bullets, Code, Document, Facts, Paragraph, Picture
 from reports.data_section import training_data
@@ -33,6 +34,7 @@ def compose(study: StudyRecord, card: Card, pictures: Mapping[str, Picture]) -> 
         "preprocessing": model_sections.preprocessing(study),
         "configuration": model_sections.configuration(study),
         "results": _tables(study, [table for table in study.tables if table.role != "compute"]),
+        "gallery": [],
         "curves": shown("roc", "reliability", "training"),
         "search": shown("search-scores", "search-importance"),
         "compute": [*model_sections.hardware(study), *_tables(study, tables_of(study, "compute"))],
@@ -40,11 +42,16 @@ def compose(study: StudyRecord, card: Card, pictures: Mapping[str, Picture]) -> 
         "reproduction": [*_provenance(study), *model_sections.all_models(study)],
         "citations": _citations(study, card),
     }
+    if study.account:
+        generated |= account_sections(study, study.account, card)
     if study.search and study.search.trials:
         generated["search"].append(trials_grid(study, study.search))
     for name, text in card.sections.items():
         generated[name].insert(0, Authored(text))
-    title = card.title or f"ECG-language models: {study.name}, {study.preset} preset"
+    title = (
+        card.title
+        or f"{study.account.title if study.account else 'ECG-language models'}: {study.name}, {study.preset} preset"
+    )
     return Document(
         title=f"{title} (synthetic data)" if study.synthetic else title,
         notices=notices(study),
@@ -53,8 +60,11 @@ def compose(study: StudyRecord, card: Card, pictures: Mapping[str, Picture]) -> 
 
 
 def _summary(study: StudyRecord) -> Block:
-    sentences = headline(study)
-    sentences += [text for table in tables_of(study, "difference", "gap") for text in difference_summary(table)]
+    if study.account:
+        sentences = [text for table in study.tables if table.headline for text in table_summary(table)]
+    else:
+        sentences = headline(study)
+        sentences += [text for table in tables_of(study, "difference", "gap") for text in difference_summary(table)]
     if study.search:
         sentences += search_findings(study.search)
     if sentences:
@@ -85,6 +95,7 @@ def _citations(study: StudyRecord, card: Card) -> list[Block]:
         is_bibtex = card.citation.lstrip().startswith("@")
         blocks += [Paragraph("To cite these models:"), Code(card.citation.strip(), "bibtex" if is_bibtex else "text")]
     used = (cohort for cohort in study.cohorts if cohort.citation and not cohort.absent and not cohort.synthetic)
-    sources = [f"The method that is re-implemented: {_PUBLISHED_WORK}"]
+    method, *others = study.account.sources if study.account else (_PUBLISHED_WORK,)
+    sources = [f"The method that is re-implemented: {method}", *(f"Data: {other}" for other in others)]
     sources += [f"Data: {citation}" for citation in dict.fromkeys(cohort.citation for cohort in used)]
     return [*blocks, Bullets(sources)]

@@ -70,7 +70,7 @@ def below_chance(table: Table) -> list[tuple[Cell, float]]:
 
 
 def table_findings(table: Table) -> list[str]:
-    sentences = list(_differences(table) if is_paired(table) else _chance(table))
+    sentences = list((_gains if table.role == "gain" else _differences if is_paired(table) else _chance)(table))
     if (more := len(sentences) - _MOST_SENTENCES) > 1:
         return [*sentences[:_MOST_SENTENCES], f"The table holds {more:,} more such results."]
     return sentences
@@ -105,6 +105,18 @@ def _differences(table: Table) -> Iterator[str]:
             yield f"{where}{first} and {second} do not differ significantly in {metric} ({evidence}){caveat}."
 
 
+def _gains(table: Table) -> Iterator[str]:
+    """Whether each model uses the ECG, by the table's first column."""
+    for cell, value in measured(table):
+        if cell.column == table.columns[0] and cell.sides and cell.p is not None:
+            evidence = (
+                f"its {METRICS[cell.metric].replace('Acc', 'acc')} with the real ECG, minus that of its best control "
+                f"({cell.sides[1].lower()}), is {estimate(cell, value, signed=True)}, {p_clause(cell.p)}"
+            )
+            verdict = "uses the ECG" if is_significant(cell) and value > 0 else "shows no gain from the ECG"
+            yield f"On {table.source}, “{cell.row}” {verdict}: {evidence}."
+
+
 def _repeats(label: str, first: str, second: str) -> bool:
     return label == f"{first} - {second}" or label in (*first.split(" / "), *second.split(" / "))
 
@@ -114,7 +126,7 @@ def difference_summary(table: Table) -> list[str]:
     tested = [(cell, value) for cell, value in measured(table) if cell.p is not None]
     if len(tested) <= 2:
         return table_findings(table)
-    found = [f"{place(table, c)} ({number(value, signed=True)})" for c, value in tested if is_significant(c)]
+    found = [f"{place(table, c)} ({number(value, c.metric, signed=True)})" for c, value in tested if is_significant(c)]
     tests = counted(len(tested), "gap" if table.role == "gap" else "difference")
     if not found:
         return [f"{table.title}: none of {tests} is significant after Holm's correction."]

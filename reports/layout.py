@@ -35,8 +35,12 @@ def results_grid(study: StudyRecord, table: Table) -> Grid:
         return by_place.get((row, column, metric)) or Cell(row=row, column=column, metric=metric)
 
     title = table.title
-    labels = [(Entry(_ROW_HEADERS[table.role], "label"), [Entry(row, "label") for row in table.rows])]
-    if len(table.metrics) == 1 and len(table.columns) <= _MOST_COLUMNS_SIDE_BY_SIDE:
+    row_header, column_header = table.axes or (
+        _ROW_HEADERS[table.role],
+        "Task" if table.role == "baseline" else "Model",
+    )
+    labels = [(Entry(row_header, "label"), [Entry(row, "label") for row in table.rows])]
+    if len(table.metrics) == 1 and len(table.columns) <= _MOST_COLUMNS_SIDE_BY_SIDE + 2 * (table.role == "result"):
         (metric,) = table.metrics
         groups = [(column, [cell_at(row, column, metric) for row in table.rows]) for column in table.columns]
         if METRICS[metric].lower() not in title.lower():
@@ -48,7 +52,7 @@ def results_grid(study: StudyRecord, table: Table) -> Grid:
             labels = [
                 (labels[0][0], [Entry(row, "label") for row, _ in lines]),
                 (
-                    Entry("Task" if table.role == "baseline" else "Model", "label"),
+                    Entry(column_header, "label"),
                     [Entry(c, "label") for _, c in lines],
                 ),
             ]
@@ -70,7 +74,7 @@ def results_grid(study: StudyRecord, table: Table) -> Grid:
 def _counts(table: Table, lines: Sequence[Sequence[Cell]]) -> list[Column]:
     """Records and positives for each line. Records that are the same throughout are in the notes."""
     columns = []
-    for header, field in (("Records", "n"), ("Positives", "positives")):
+    for header, field in ((f"{table.unit[0].upper()}{table.unit[1:]}s", "n"), ("Positives", "positives")):
         counts = [sorted({getattr(cell, field) for cell in line} - {None}) for line in lines]
         distinct = {count for line in counts for count in line}
         if table.role not in ("compute", "gap") and len(distinct) > (field == "n"):
@@ -102,7 +106,7 @@ def _entry(cell: Cell, signed: bool) -> Entry:
     hints = (
         cell.sides and " minus ".join(cell.sides),
         cell.supervision,
-        cell.n and counted(cell.n, "record"),
+        cell.n and f"n = {cell.n:,}",
         cell.seeds and counted(cell.seeds, "seed"),
     )
     hint = "; ".join(hint for hint in hints if hint)

@@ -34,7 +34,8 @@ def notices(study: StudyRecord) -> list[str]:
 
 
 def limitations(study: StudyRecord) -> list[Block]:
-    blocks: list[Block] = [Bullets([*_of_the_recipe(study), *_of_the_results(study), *_of_the_data(study)])]
+    own = study.account.limitations if study.account else ()
+    blocks: list[Block] = [Bullets([*_of_the_recipe(study), *own, *_of_the_results(study), *_of_the_data(study)])]
     if study.failures:
         rows = ((failure.step, failure.cause, failure.log) for failure in study.failures)
         blocks.append(

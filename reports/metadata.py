@@ -31,7 +31,8 @@ def front_matter(study: StudyRecord, card: Card, title: str) -> str:
     if card.licence:
         name = re.sub(r"[^a-z0-9.]+", "-", card.licence.lower()).strip("-") or "other"
         header = {"license": name} if _HUB_LICENCES.fullmatch(name) else {"license": "other", "license_name": name}
-    header["tags"] = ["ecg", "clip", "contrastive-learning", "ecgclip", *(["synthetic"] if study.synthetic else [])]
+    method = [] if study.account else ["clip", "contrastive-learning"]
+    header["tags"] = ["ecg", *method, "ecgclip", *(["synthetic"] if study.synthetic else [])]
     if results := [result for table in tables_of(study, *_TASKS) for result in _results(study, table)]:
         header["metrics"] = list(dict.fromkeys(metric["type"] for result in results for metric in result["metrics"]))
         header["model-index"] = [{"name": one_line(title), "results": results}]

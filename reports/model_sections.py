@@ -22,21 +22,25 @@ def main_models(study: StudyRecord) -> list[Model]:
 
 def model_details(study: StudyRecord, card: Card) -> list[Block]:
     shared = _shared([model.described for model in main_models(study)])
-    pairs = [
-        ("Authors", ", ".join(card.authors) or "not stated"),
-        ("Licence", card.licence or "not stated"),
-        ("Repository", card.repository),
-        ("Study", f"{study.name}, preset {study.preset}, {counted(study.seeds, 'seed')}"),
-        *((name, text) for name, text in shared.items() if name not in _PREPROCESSING_PROSE),
-    ]
     return [
         Paragraph(
             "An ECG encoder and a text encoder are trained to agree on pairs of ECG and caption. An ECG is then "
             "classified by its similarity to text prompts. The method re-implements the description of ECG-CLIP "
             "(see Citations). These are not its authors' weights, code or results."
         ),
-        Facts([(name, text) for name, text in pairs if text]),
+        study_facts(study, card, {name: text for name, text in shared.items() if name not in _PREPROCESSING_PROSE}),
     ]
+
+
+def study_facts(study: StudyRecord, card: Card, more: Mapping[str, str]) -> Facts:
+    pairs = [
+        ("Authors", ", ".join(card.authors) or "not stated"),
+        ("Licence", card.licence or "not stated"),
+        ("Repository", card.repository),
+        ("Study", f"{study.name}, preset {study.preset}, {counted(study.seeds, 'seed')}"),
+        *more.items(),
+    ]
+    return Facts([(name, text) for name, text in pairs if text])
 
 
 def variants(study: StudyRecord) -> list[Block]:
@@ -133,7 +137,7 @@ def configuration(study: StudyRecord) -> list[Block]:
         for s in study.configuration
     )
     note = (
-        "Published: as the ECG-CLIP description gives it. Assumed: the description is silent, and ecgclip chose. "
+        "Published: as the cited description gives it. Assumed: the description is silent, and ecgclip chose. "
         "Changed: this study departs from the published or assumed value."
     )
     return [plain_grid((("Setting", "label"), ("Value", "text"), ("Source", "text")), rows, notes=[note])]

@@ -30,15 +30,16 @@ def table_notes(study: StudyRecord, table: Table) -> tuple[str, ...]:
 
 def _method(study: StudyRecord, table: Table) -> Iterator[str]:
     cells = [cell for cell, _ in measured(table)]
-    if study.evaluation_split == "validation" and table.role != "external":
+    split = table.split or study.evaluation_split
+    if split == "validation" and table.role != "external":
         yield VALIDATION_ONLY
     sizes = {cell.n for cell in cells}
     size = sizes.pop() if len(sizes) == 1 and table.role != "gap" else None
     cohort = cohort_of(study, table)
-    source = cohort.title if cohort else "the cohort"
+    source = table.source or (cohort.title if cohort else "the cohort")
     if table.role != "external":
-        source = f"the {study.evaluation_split} split of {source}"
-    yield f"Preset {study.preset}, scored on {f'{size:,} records of ' if size else ''}{source}."
+        source = f"the {split} split of {source}"
+    yield f"Preset {study.preset}, scored on {f'{counted(size, table.unit)} of ' if size else ''}{source}."
     seeds = max(cell.seeds for cell in cells)
     if any(cell.low is not None for cell in cells):
         covers = (
@@ -47,7 +48,7 @@ def _method(study: StudyRecord, table: Table) -> Iterator[str]:
             else "With one seed they cover test sampling only."
         )
         yield f"Brackets hold 95% intervals from {study.resamples:,} resamples of patients. {covers}"
-    if table.role != "baseline":  # most baselines have nothing to seed
+    if table.role != "baseline" and not study.account:  # baselines and controls mostly have nothing to seed
         yield from _by_text(
             table,
             lambda cell: f"Only {cell.seeds} of {study.seeds} seeds (%s)." if 0 < cell.seeds < study.seeds else "",
@@ -106,6 +107,9 @@ def _classes(table: Table) -> Iterator[str]:
 def _published(study: StudyRecord, table: Table) -> Iterator[str]:
     metrics = {cell.metric for cell in table.cells if cell.published is not None}
     if not metrics:
+        return
+    if study.account:
+        yield "Published values are the cited authors', for their own models and data, and no result of ours."
         return
     note = "Published values are the ECG-CLIP authors', for their models on PTB-XL's test fold, and no result of ours."
     if study.synthetic:

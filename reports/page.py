@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from functools import partial
 from urllib.parse import quote, urlsplit
 
@@ -10,20 +11,29 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markdown_it import MarkdownIt
 from markupsafe import Markup
 
-from orchestrator.records import StudyRecord
+from orchestrator.records import Exhibit, StudyRecord
 from reports.blocks import SECTIONS, Document
 
-_FIRST = ("summary", "results", "curves", "search", "compute", "limitations")
+_FIRST = ("summary", "results", "gallery", "curves", "search", "compute", "limitations")
 
 
-def render_page(study: StudyRecord, document: Document) -> str:
-    environment = Environment(
+def _environment() -> Environment:
+    return Environment(
         loader=PackageLoader("reports"),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
+
+
+def render_exhibit(exhibit: Exhibit, notices: Sequence[str]) -> str:
+    """A page about one ECG."""
+    return _environment().get_template("single.html.jinja").render(title=exhibit.title, block=exhibit, notices=notices)
+
+
+def render_page(study: StudyRecord, document: Document) -> str:
+    environment = _environment()
     # An image would be a request to wherever it lives.
     authored = MarkdownIt("commonmark", {"html": False}).enable("table").disable("image")
     environment.filters |= {

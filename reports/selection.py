@@ -23,7 +23,7 @@ def tables_of(study: StudyRecord, *roles: str) -> list[Table]:
 
 
 def is_paired(table: Table) -> bool:
-    return table.role in ("difference", "gap")
+    return table.role in ("difference", "gap", "gain")
 
 
 def is_significant(cell: Cell) -> bool:

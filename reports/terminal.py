@@ -21,7 +21,7 @@ _MOST_TRIALS = 10
 
 def print_tables(study: StudyRecord, console: Console, roles: Collection[str] = ("zero_shot", "ablation")) -> None:
     """The tables with those roles, and a search's best trials. Published values are left to the card."""
-    grids = [results_grid(study, table) for table in study.tables if table.role in roles]
+    grids = [results_grid(study, table) for table in study.tables if table.role in roles or table.headline]
     if study.search and study.search.trials:
         trials = trials_grid(study, study.search)
         if len(trials.rows) > _MOST_TRIALS:

@@ -15,15 +15,25 @@ METRICS = {
     "auprc": "AUPRC",
     "f1": "F1",
     "ece": "ECE",
+    "precision": "Precision",
+    "recall": "Recall",
+    "bertscore_p": "BERTScore P",
+    "bertscore_r": "BERTScore R",
+    "bertscore_f1": "BERTScore F1",
+    "accuracy": "Accuracy",
+    "any_order": "Order-free accuracy",
+    "bleu4": "BLEU-4",
+    "percent": "Percent",
     "seconds": "Time",
     "device_hours": "Device-hours",
 }
+_OUT_OF_100 = ("accuracy", "any_order", "bleu4", "percent")
 
 
 def number(value: float, metric: str = "auroc", *, signed: bool = False) -> str:
     if metric == "seconds":
         return duration(value)
-    return (f"{value:+.3f}" if signed else f"{value:.3f}").replace("-", MINUS)
+    return f"{value:{'+' * signed}.{1 if metric in _OUT_OF_100 else 3}f}".replace("-", MINUS)
 
 
 def duration(seconds: float) -> str:

@@ -27,13 +27,13 @@ class Preset:
         return self.recipe.input if type(self.recipe.input) is kind else kind()
 
 
-def _narrow_resnet(channels: tuple[int, ...], size_px: int | None) -> TimmImage:
+def narrow_resnet(channels: tuple[int, ...], size_px: int | None) -> TimmImage:
     return TimmImage(
         name="resnet10t", pretrained=False, size_px=size_px, rgb=False, options={"channels": channels, "stem_width": 8}
     )
 
 
-def _narrow_vit(size_px: int, width: int, depth: int) -> TimmImage:
+def narrow_vit(size_px: int, width: int, depth: int) -> TimmImage:
     options = {"img_size": size_px, "embed_dim": width, "depth": depth, "num_heads": 2, "global_pool": "avg"}
     return TimmImage(name="vit_tiny_patch16_224", pretrained=False, size_px=size_px, rgb=False, options=options)
 
@@ -43,19 +43,19 @@ _ON_CPUS = {"train.device": "cpu", "train.learning_rate": 3e-3, "train.weight_de
 PAPER = Preset("paper", Recipe(), TimmImage(name="vit_base_patch16_224.augreg2_in21k_ft_in1k"), "ViT-B/16", ResNet1d())
 CPU = Preset(
     "cpu",
-    Recipe(encoder=_narrow_resnet((16, 32, 64, 128), None), text=MINI_LM, embedding_size=128).changed(
+    Recipe(encoder=narrow_resnet((16, 32, 64, 128), None), text=MINI_LM, embedding_size=128).changed(
         _ON_CPUS | {"train.epochs": 3, "train.batch_size": 128}
     ),
-    _narrow_vit(160, 64, 3),
+    narrow_vit(160, 64, 3),
     "ViT, narrow",
     ResNet1d(widths=(32, 48, 64, 96), blocks=1),
 )
 DEMO = Preset(
     "demo",
     Recipe(
-        encoder=_narrow_resnet((16, 16, 32, 48), 64), text=Text(name=None, pooling="mean"), embedding_size=32
+        encoder=narrow_resnet((16, 16, 32, 48), 64), text=Text(name=None, pooling="mean"), embedding_size=32
     ).changed(_ON_CPUS | {"train.epochs": 5, "train.batch_size": 24}),
-    _narrow_vit(64, 32, 1),
+    narrow_vit(64, 32, 1),
     "ViT, tiny",
     ResNet1d(widths=(16, 32), blocks=1, stem_stride=4),
 )

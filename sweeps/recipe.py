@@ -55,9 +55,12 @@ def rungs(preset: Preset) -> dict[str, dict[str, Any]]:
     }
 
 
+def best_recipe(preset: Preset) -> Recipe:
+    return reduce(Recipe.changed, rungs(preset).values(), preset.recipe)
+
+
 def recipe(preset: Preset) -> Study:
-    ladder = rungs(preset)
-    best = reduce(Recipe.changed, ladder.values(), preset.recipe)
+    ladder, best = rungs(preset), best_recipe(preset)
     by_name = {"prompts": Prompts(templates=("{}",), relative=False)}
     study = Study("recipe", base=best)
     study.models(

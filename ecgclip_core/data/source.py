@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import importlib
 import os
-import pkgutil
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Self
 
+from ecgclip_core.catalogue import register_components
 from ecgclip_core.errors import InputError
 from ecgclip_core.settings import Component
 
@@ -68,8 +67,7 @@ def source_at(path: Path) -> Source:
 
 
 def _recognised(path: Path) -> list[Source]:
-    for module in pkgutil.iter_modules([str(Path(__file__).with_name("sources"))]):
-        importlib.import_module(f"ecgclip_core.data.sources.{module.name}")
+    register_components(("data.sources",))
     kinds = [kind for kind in Component.kinds.values() if issubclass(kind, Source)]
     found = [source for kind in kinds if kind.precedence and (source := kind.at(path))]
     if whole := [source for source in found if _is_all_of(source, path)]:

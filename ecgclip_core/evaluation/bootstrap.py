@@ -81,13 +81,15 @@ def measure(
         tallies[c] = replace(sums, gap=sums.gap.astype(np.float32))
 
     draws = np.full((len(METRICS), len(classes), resamples), np.nan, np.float32)
-    for block, weights in _weights(ids, present, resamples, seed):
+    for block, weights in patient_weights(ids, present, resamples, seed):
         for c, sums in tallies.items():
             draws[:, c, block] = weighted_metrics(sums, weights)
     return Measured(tuple(classes), len(labels), labels.sum(axis=0), cases, point, excess, draws)
 
 
-def _weights(ids: np.ndarray, present: np.ndarray, resamples: int, seed: int) -> Iterator[tuple[slice, np.ndarray]]:
+def patient_weights(
+    ids: np.ndarray, present: np.ndarray, resamples: int, seed: int
+) -> Iterator[tuple[slice, np.ndarray]]:
     """Blocks of weights [present, resamples]. The ids enter the seed, so that different cohorts are independent."""
     cohort = int.from_bytes(hashlib.sha256("\0".join(ids.tolist()).encode()).digest()[:8])
     generator = np.random.default_rng([seed, cohort])

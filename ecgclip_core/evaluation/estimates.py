@@ -59,8 +59,8 @@ def estimate(seeds: Sequence[Measured], metric: str, classes: Sequence[str] | No
         return None
     side = _side(seeds, metric, used)
     value, cases = float(side.values.mean()), int(side.cases.sum())
-    sources = [_sampling_variance(side.deviations, side.unseen, side.cases), *_seed_variance(side.values)]
-    low, high = bounded_interval(value, half_width(sources), float(_unit_variance(value, cases, pad=0.1)))
+    sources = [_sampling_variance(side.deviations, side.unseen, side.cases), *seed_variance(side.values)]
+    low, high = bounded_interval(value, half_width(sources), float(unit_variance(value, cases, pad=0.1)))
     spread = float(side.values.std(ddof=1)) if len(seeds) > 1 else None
     return Estimate(value, max(low - side.excess, 0.0), min(high, 1.0), None, len(seeds), spread, left_out, rare)
 
@@ -78,7 +78,7 @@ def difference(
     agreement = _agreement(a, b)
     unseen = (a.unseen + b.unseen) * (1 - agreement)
     sources = [_sampling_variance(a.deviations - b.deviations, unseen, np.minimum(a.cases, b.cases))]
-    sources += [source for values in by_seed for source in _seed_variance(values)]
+    sources += [source for values in by_seed for source in seed_variance(values)]
 
     # Bias cancels only as far as the sides move together: a smaller slice has more of it.
     cancelled = agreement * min(a.excess, b.excess)
@@ -124,12 +124,12 @@ def _side(seeds: Sequence[Measured], metric: str, classes: tuple[str, ...]) -> _
     # Over k cases the Bayesian bootstrap's variance is (k - 1) / (k + 1) of the true one: nothing at all for one case.
     # Scaling brings it to (k - 1) / k, and one typical case supplies the missing share.
     deviations *= (np.sqrt((cases + 1) / cases) / len(seeds)).astype(np.float32)[:, None]
-    unseen = _DISPERSION[metric] * _unit_variance(points.mean(axis=0), cases, pad=0.5) / cases**2
+    unseen = _DISPERSION[metric] * unit_variance(points.mean(axis=0), cases, pad=0.5) / cases**2
     excess = float(np.mean([one.excess[m, columns] for one, columns in chosen]))
     return _Side(points.mean(axis=1), deviations, cases, unseen, excess)
 
 
-def _unit_variance(value: np.ndarray | float, cases: np.ndarray | int, pad: float) -> np.ndarray | float:
+def unit_variance(value: np.ndarray | float, cases: np.ndarray | int, pad: float) -> np.ndarray | float:
     """value * (1 - value), with `pad` cases added at each end so that a perfect score is not taken as certain."""
     shrunk = (value * cases + pad) / (cases + 2 * pad)
     return shrunk * (1 - shrunk)
@@ -145,7 +145,7 @@ def _sampling_variance(deviations: np.ndarray, unseen: np.ndarray, cases: np.nda
     return Variance(total, float(by_class.sum() ** 2 / (by_class**2 / (degrees + 2)).sum() - 2))
 
 
-def _seed_variance(values: np.ndarray) -> list[Variance]:
+def seed_variance(values: np.ndarray) -> list[Variance]:
     return [Variance(float(values.var(ddof=1)) / len(values), len(values) - 1)] if len(values) > 1 else []
 
 

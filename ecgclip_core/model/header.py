@@ -14,9 +14,10 @@ from ecgclip_core.model.spec import ModelSpec
 from ecgclip_core.settings import explained
 
 WEIGHTS_FORMAT = 1
+COMMANDS = {"clip": "ecgclip predict", "answerer": "ecgclip ask", "classifier": "ecgclip explain"}  # by kind of model
 
 
-def weights_header(path: str | Path) -> dict[str, Any]:
+def weights_header(path: str | Path, kind: str = "clip") -> dict[str, Any]:
     try:
         with safe_open(path, "numpy") as file:
             header = json.loads((file.metadata() or {})["ecgclip"])
@@ -25,6 +26,8 @@ def weights_header(path: str | Path) -> dict[str, Any]:
         raise InputError(f"{path} is not a model: {cause}. Name a .safetensors file from `ecgclip export`.") from None
     if header["format"] > WEIGHTS_FORMAT:
         raise InputError(f"{path} has format {header['format']}, from a later ecgclip. Upgrade to open it.")
+    if (found := header.get("kind", "clip")) != kind:
+        raise InputError(f"{path} is a model for `{COMMANDS[found]}`, not for `{COMMANDS[kind]}`.")
     return header
 
 

@@ -21,10 +21,13 @@ class ImageTower(nn.Module):
         self.register_buffer("deviation", torch.tensor(config["std"] if rgb else [0.25]).view(-1, 1, 1))
 
     def forward(self, images: Tensor) -> Tensor:
+        return self.backbone(self.prepared(images))
+
+    def prepared(self, images: Tensor) -> Tensor:
         if self.size_px:
             shrinks = max(images.shape[-2:]) > 1.01 * self.size_px
             images = nn.functional.interpolate(images, (self.size_px,) * 2, mode="bilinear", antialias=shrinks)
-        return self.backbone(((images - self.mean) / self.deviation).contiguous(memory_format=torch.channels_last))
+        return ((images - self.mean) / self.deviation).contiguous(memory_format=torch.channels_last)
 
     def set_grad_checkpointing(self) -> None:
         self.backbone.set_grad_checkpointing()

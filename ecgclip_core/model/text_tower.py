@@ -6,14 +6,12 @@ import json
 import re
 import zlib
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ecgclip_core.model.hub import downloaded
 from ecgclip_core.model.spec import Text
 
 HASHED_WORDS = 2048
@@ -105,10 +103,9 @@ def new_text_tower(text: Text) -> TextTower:
     """The tower before training."""
     from transformers import AutoModel, AutoTokenizer, BertConfig, logging
 
-    if text.name is None:
+    if (folder := text.folder()) is None:
         config = BertConfig(vocab_size=HASHED_WORDS, **TINY_BERT | text.options)
         return TextTower(AutoModel.from_config(config), None, text)
-    folder = text.name if isinstance(text.name, Path) else downloaded(text.name, text.revision)
     logging.disable_progress_bar()
     transformer = AutoModel.from_pretrained(folder, dtype=torch.float32, **text.options)
     return TextTower(transformer, AutoTokenizer.from_pretrained(folder).backend_tokenizer, text)

@@ -24,8 +24,9 @@ def _text_tensors(tower: TextTower) -> dict[str, torch.Tensor]:
     return {"text_architecture": architecture} | tower.state_dict(prefix="model.text_tower.")
 
 
-def _file_bytes(tensors: Mapping[str, torch.Tensor], header: Mapping[str, Any]) -> bytes:
-    return save({name: tensor.cpu().contiguous() for name, tensor in tensors.items()}, {"ecgclip": json.dumps(header)})
+def file_bytes(tensors: Mapping[str, torch.Tensor], header: Mapping[str, Any]) -> bytes:
+    about = {"ecgclip": json.dumps({"format": WEIGHTS_FORMAT, **header})}
+    return save({name: tensor.cpu().contiguous() for name, tensor in tensors.items()}, about)
 
 
 def weights_bytes(model: Clip) -> bytes:
@@ -33,7 +34,7 @@ def weights_bytes(model: Clip) -> bytes:
     tensors = model.state_dict(prefix="model.")
     if isinstance(model.text_tower, TextTower):
         tensors |= _text_tensors(model.text_tower)
-    return _file_bytes(tensors, {"format": WEIGHTS_FORMAT, "spec": plain(model.spec), "text_width": model.text_width})
+    return file_bytes(tensors, {"spec": plain(model.spec), "text_width": model.text_width})
 
 
 def released_bytes(path: str | Path, facts: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> bytes:
@@ -44,7 +45,7 @@ def released_bytes(path: str | Path, facts: Mapping[str, Any], arrays: Mapping[s
         tensors |= _text_tensors(new_text_tower(text))
     if isinstance(text.name, Path):
         header["spec"]["text"]["name"] = text.name.name
-    return _file_bytes(
+    return file_bytes(
         tensors | {f"array.{name}": torch.tensor(array) for name, array in arrays.items()}, {**header, **facts}
     )
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from pydantic import Field, PositiveFloat
@@ -70,16 +70,18 @@ class TimeFrequency(Representation):
         return maps.mul_(255 / maps.amax((-2, -1), keepdim=True).clamp_min(1e-6)).round_().byte()
 
     def decode(self, stored: Tensor) -> Tensor:
-        if self.leads_as_channels:
-            return stored.float().div_(255)
-        count, _, height, width = stored.shape
-        montage = stored.reshape(count, 4, 3, height, width).transpose(2, 3).reshape(count, 1, 4 * height, 3 * width)
-        return montage.float().div_(255)
+        return (stored if self.leads_as_channels else montage(stored)).float().div_(255)
 
     def describe_as(self, name: str, details: str) -> str:
         layout = "with leads as channels" if self.leads_as_channels else "montage"
         band = f"{self.low_hz:g}-{self.high_hz:g} Hz{', amplitude kept' * self.keep_amplitude}"
         return f"{'signed ' * self.signed}{name} {layout} ({details}, {band})"
+
+
+def montage(tiles: Any) -> Any:
+    """An array or a tensor [B, 12, H, W] to [B, 1, 4 H, 3 W]."""
+    count, _, height, width = tiles.shape
+    return tiles.reshape(count, 4, 3, height, width).swapaxes(2, 3).reshape(count, 1, 4 * height, 3 * width)
 
 
 def signed_log1p(values: Tensor) -> Tensor:

@@ -18,6 +18,10 @@ class Windows:
     def __len__(self) -> int:
         return len(self.owners)
 
+    def firsts(self) -> np.ndarray:
+        """[records]: each one's first window."""
+        return np.flatnonzero(np.diff(self.owners, prepend=-1))
+
     def take(self, indices: np.ndarray) -> np.ndarray:
         holders = np.searchsorted(self.starts, indices, side="right") - 1
         return np.stack(

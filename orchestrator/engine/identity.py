@@ -40,6 +40,7 @@ _UNHASHED_METHODS = frozenset(
         "disk_bytes",
         "stored_bytes",
         "pace",
+        "calls",
     }
 )
 

@@ -54,6 +54,10 @@ class Step:
     def disk_bytes(self) -> int:
         return 0
 
+    def calls(self) -> int:
+        """At most how many requests it makes of a model that may charge for them."""
+        return 0
+
     def pace(self) -> tuple[Any, float]:
         """For forecasts: what decides this step's speed, and its amount of work."""
         return None, 1
@@ -96,6 +100,10 @@ class Job:
     work: Folder  # survives an interruption, and is deleted once the result is complete
     device: str = "cpu"
     reported_at: float = field(default=0.0, repr=False)
+
+    def shared(self, name: str) -> Folder:
+        """A folder of the store that all steps see and nothing cleans, for what must not be paid for twice."""
+        return Folder(self.work.root) / name
 
     def report(self, share: float, details: Facts, *, now: bool = False) -> None:
         """Tells the driver how far the step is, at most every two seconds, and is where a cancellation arrives."""

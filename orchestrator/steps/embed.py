@@ -6,8 +6,8 @@ from typing import Any
 from safetensors.numpy import save
 
 from orchestrator.engine.step import Facts, Job, Needs, Step
+from orchestrator.steps.fitting import WEIGHTS
 from orchestrator.steps.inputs import Inputs, stored_windows
-from orchestrator.steps.train import WEIGHTS
 
 EMBEDDINGS = "embeddings.safetensors"
 

@@ -26,6 +26,14 @@ RECORDS_PER_SHARD = 256
 RECORDS_PER_PASS = 16
 
 
+def planned_windows(signal: Signal, file: str, rate_hz: float | None, units: str | None, waveform: str) -> np.ndarray:
+    """[windows, 12, T] of a record, which must still have the digest that the plan holds."""
+    ecg = read_ecg(file, rate_hz, units)
+    if waveform_digest(ecg) != waveform:
+        raise InputError(f"{file} is not the record that the study was planned with. Run the study again.")
+    return windows(ecg, signal.rate_hz, signal.window_s)
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Inputs(ShardedStep):
     kind = "inputs"
@@ -41,17 +49,11 @@ class Inputs(ShardedStep):
         for records in self.records.value.slice(part * RECORDS_PER_SHARD, RECORDS_PER_SHARD).iter_slices(
             RECORDS_PER_PASS
         ):
-            cut = [self._windows(*record) for record in records.iter_rows()]
+            cut = [planned_windows(self.signal, *record) for record in records.iter_rows()]
             stored.append(stored_inputs(np.concatenate(cut), self.signal, self.input))
             counts.append(map(len, cut))
         shard = {"inputs": np.concatenate(stored), "windows": np.fromiter(chain(*counts), np.int64)}
         job.output.write(f"{part:05}.safetensors", save(shard))
-
-    def _windows(self, file: str, rate_hz: float | None, units: str | None, waveform: str) -> np.ndarray:
-        ecg = read_ecg(file, rate_hz, units)
-        if waveform_digest(ecg) != waveform:
-            raise InputError(f"{file} is not the record that the study was planned with. Run the study again.")
-        return windows(ecg, self.signal.rate_hz, self.signal.window_s)
 
     def run(self, job: Job) -> Facts:
         return {"records": len(self.records.value)}

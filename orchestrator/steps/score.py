@@ -13,8 +13,8 @@ from ecgclip_core.evaluation.probe import linear_probe
 from ecgclip_core.text.prompts import PromptSet
 from orchestrator.engine.step import Data, Facts, Job, Step
 from orchestrator.steps.embed import EMBEDDINGS, Embed
+from orchestrator.steps.fitting import WEIGHTS
 from orchestrator.steps.texts import TextFeatures, feature_table
-from orchestrator.steps.train import WEIGHTS
 
 SCORES = "scores.safetensors"
 Arrays = dict[str, np.ndarray]

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from safetensors.numpy import save
 
-from ecgclip_core.model.hub import downloaded
 from ecgclip_core.model.spec import Text
 from ecgclip_core.text.captions import TERM_SEPARATOR, Captions
 from orchestrator.engine.step import Data, Facts, Job, Needs, Step
@@ -68,8 +67,7 @@ class TextFeatures(Step):
         return {"texts": len(texts)}
 
     def check(self) -> None:
-        if isinstance(self.text.name, str):
-            downloaded(self.text.name, self.text.revision)
+        self.text.folder()
 
     def needs(self) -> Needs:
         return Needs(gpus=int(self.on_gpu))

@@ -8,28 +8,23 @@ from typing import TYPE_CHECKING, Any
 
 from ecgclip_core.errors import InputError
 from ecgclip_core.model.header import spec_of
-from ecgclip_core.model.hub import downloaded
 from ecgclip_core.model.loss import Loss
 from ecgclip_core.model.spec import ModelSpec
 from ecgclip_core.settings import flat, plain
-from ecgclip_core.training.settings import Training
-from orchestrator.engine.step import Data, Facts, GroupStep, Job, Needs, Step
+from orchestrator.engine.step import Data, Facts, Job, Step
+from orchestrator.steps.fitting import WEIGHTS, FitStep
 from orchestrator.steps.inputs import Inputs, stored_windows
 from orchestrator.steps.texts import MakeCaptions, TextFeatures, feature_table
 
 if TYPE_CHECKING:
     from ecgclip_core.model.clip import Clip
-    from ecgclip_core.training.loop import Progress
-
-WEIGHTS = "weights.safetensors"
+    from ecgclip_core.training.contrastive import ContrastiveTask
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Train(GroupStep):
-    kind = "train"
+class Train(FitStep):
     spec: ModelSpec
     loss: Loss
-    training: Training
     train: Inputs
     validation: Inputs
     captions: MakeCaptions
@@ -37,40 +32,22 @@ class Train(GroupStep):
     init_from: Path | None
     selection: Data[dict[str, Any]] | None  # the arguments of LabelledValidation
 
-    def run(self, job: Job) -> Facts:
-        import torch
-
-        from ecgclip_core.model.weights import weights_bytes
+    def task(self, job: Job) -> ContrastiveTask:
         from ecgclip_core.training.contrastive import ContrastiveTask, LabelledValidation, Pairs
-        from ecgclip_core.training.loop import fit
-        from ecgclip_core.training.workers import rank_and_count
 
         captions = job.results[self.captions].files.read_json("captions.json")
-        torch.manual_seed(self.training.seed)
-        clip = self._new_model(job)
-        task = ContrastiveTask(
-            clip,
+        return ContrastiveTask(
+            self._new_model(job),
             self.loss,
             Pairs(stored_windows(job.results[self.train]), captions["train"]),
             Pairs(stored_windows(job.results[self.validation]), captions["validation"]),
             LabelledValidation(**self.selection.value) if self.selection else None,
         )
-        leads = rank_and_count()[0] == 0
 
-        def watch(progress: Progress) -> None:
-            if leads:
-                job.report(progress.share, {"history": progress.history}, now=progress.epoch_ended)
+    def weights(self, job: Job, task: ContrastiveTask) -> bytes:
+        from ecgclip_core.model.weights import weights_bytes
 
-        state = fit(task, self.training, torch.device(job.device), job.work, watch)
-        if leads:
-            job.output.write(WEIGHTS, weights_bytes(clip))
-        return {
-            "history": state.history,
-            "best_epoch": state.best_epoch(),
-            "parameters": sum(parameter.numel() for parameter in clip.parameters()),
-            "examples": task.size,
-            "seconds": sum(epoch["seconds"] for epoch in state.history),  # with those before any interruption
-        }
+        return weights_bytes(task.clip)
 
     def _new_model(self, job: Job) -> Clip:
         from ecgclip_core.model.clip import Clip
@@ -100,15 +77,11 @@ class Train(GroupStep):
                     "Take the recipe from the weights with --init-from FILE, or recipe.starting_from(FILE) in a study."
                 )
             return
-        if isinstance(self.spec.text.name, str):
-            downloaded(self.spec.text.name, self.spec.text.revision)
+        self.spec.text.folder()
         check_ecg_tower(self.spec, self.label)
 
     def reads(self) -> list[str]:
         return [str(path) for path in (self.init_from, self.spec.text.name) if isinstance(path, Path)]
-
-    def needs(self) -> Needs:
-        return Needs(self.training.workers, self.training.threads, int(self.training.device == "gpu"))
 
     def disk_bytes(self) -> int:
         """Roughly, without building the model: a base-size text tower and any pretrained image tower."""

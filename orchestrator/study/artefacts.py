@@ -9,6 +9,8 @@ import io
 
 import polars as pl
 
+from ecgclip_core.signal.paper import png
+from ecgclip_core.signal.representation import montage
 from orchestrator.engine.store import Result
 from orchestrator.steps.score import SCORES
 from orchestrator.study.cohorts import records_of
@@ -33,16 +35,9 @@ def scores_parquet(scoring: Scoring, result: Result, key: bytes) -> bytes:
 
 
 def sample_images(inputs: Result, count: int = 2) -> tuple[str, ...]:
-    """The first stored montages, as base64 PNG. Inputs that are not 8-bit tiles have none."""
+    """The first stored montages, as base64 PNG."""
     from PIL import Image
 
-    tiles = inputs.arrays(min(inputs.manifest["files"]))["inputs"][:count]
-    if tiles.dtype != "u1" or tiles.ndim != 4 or tiles.shape[1] != 12:
-        return ()
-    images = []
-    for tile in tiles:
-        _, height, width = tile.shape
-        montage, buffer = tile.reshape(4, 3, height, width).swapaxes(1, 2).reshape(4 * height, 3 * width), io.BytesIO()
-        Image.fromarray(montage).resize((224, 224), Image.Resampling.BILINEAR).save(buffer, "png")
-        images.append(base64.b64encode(buffer.getvalue()).decode())
-    return tuple(images)
+    pictures = montage(inputs.arrays(min(inputs.manifest["files"]))["inputs"][:count])[:, 0]
+    resized = (Image.fromarray(picture).resize((224, 224), Image.Resampling.BILINEAR) for picture in pictures)
+    return tuple(base64.b64encode(png(picture)).decode() for picture in resized)

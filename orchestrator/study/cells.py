@@ -46,8 +46,28 @@ class PlannedTable:
     notes: tuple[str, ...] = ()
 
 
+def corrected(cells: Sequence[dict[str, Any]]) -> tuple[Cell, ...]:
+    """A table's cells, with Holm's correction among those that hold a test."""
+    adjusted = iter(holm([cell["p_raw"] for cell in cells if cell.get("p_raw") is not None]))
+    return tuple(Cell(**cell | {"p": None if cell.get("p_raw") is None else next(adjusted)}) for cell in cells)
+
+
+def lacking(nodes: Iterable[Node], private: bool) -> dict[str, Any] | None:
+    """Why a cell that needs these nodes has no value yet, if it has none."""
+    unfinished = [node for node in nodes if node.result is None]
+    for node in unfinished:
+        if node.state in ("failed", "blocked"):
+            # An error's text may quote a file's name or a report, so that of a private study stays in the store.
+            hidden = private and node.state == "failed"
+            return {
+                "reason": "failed",
+                "detail": f"{node.name} failed; its log has the cause" if hidden else node.cause,
+            }
+    return {"reason": "not run"} if unfinished else None
+
+
 @lru_cache(256)
-def _measured(node: Node) -> Measured:
+def measured_by(node: Node) -> Measured:
     assert node.result is not None
     return measured_in(node.result)
 
@@ -76,13 +96,10 @@ class Filler:
             for column in planned.columns
             for metric in planned.metrics
         ]
-        tested = [cell for cell in cells if cell.get("p_raw") is not None]
-        for cell, p in zip(tested, holm([cell["p_raw"] for cell in tested]), strict=True):
-            cell["p"] = p
         fields = {
             name: getattr(planned, name) for name in ("key", "title", "role", "rows", "columns", "metrics", "notes")
         }
-        return Table(**fields, cells=tuple(Cell.model_validate(cell) for cell in cells))
+        return Table(**fields, cells=corrected(cells))
 
     def _content(self, planned: PlannedTable, row: str, column: str, metric: Metric) -> dict[str, Any]:
         quantity, key = planned.quantities[row, column], (planned.key, row, column, metric)
@@ -94,24 +111,13 @@ class Filler:
                 "detail": "The file has no validation scores to set thresholds and calibration on.",
             }
         if key not in self._known:
-            if lacking := self.lacking(map(self.plan.node, quantity.steps())):
-                return lacking
+            if why := lacking(map(self.plan.node, quantity.steps()), self.private):
+                return why
             self._known[key] = self._value(quantity, metric)
         return self._known[key]
 
-    def lacking(self, nodes: Iterable[Node]) -> dict[str, Any] | None:
-        unfinished = [node for node in nodes if node.result is None]
-        for node in unfinished:
-            if node.state in ("failed", "blocked"):
-                return {"reason": "failed", "detail": self.cause(node)}
-        return {"reason": "not run"} if unfinished else None
-
-    def cause(self, node: Node) -> str:
-        """An error's text may quote a file's name or a report, so that of a private study stays in the store."""
-        return f"{node.name} failed; its log has the cause" if self.private and node.state == "failed" else node.cause
-
     def _value(self, quantity: Quantity, metric: Metric) -> dict[str, Any]:
-        sides = [[_measured(self.plan.node(step)) for step in answer.steps] for answer in quantity.answers]
+        sides = [[measured_by(self.plan.node(step)) for step in answer.steps] for answer in quantity.answers]
         first = quantity.first
         if quantity.second:
             found = difference(sides[0], sides[1], metric, quantity.classes)

@@ -57,8 +57,11 @@ def records_of(cohort: Cohort, split: Split) -> pl.DataFrame:
 
 @cache
 def files_of(cohort: Cohort, split: Split) -> Data[pl.DataFrame]:
-    records = records_of(cohort, split).select("file", "rate_hz", "units", "waveform")
-    return data_of(records, records["waveform"].to_numpy())
+    return files_in(records_of(cohort, split))
+
+
+def files_in(records: pl.DataFrame) -> Data[pl.DataFrame]:
+    return data_of(records.select("file", "rate_hz", "units", "waveform"), records["waveform"].to_numpy())
 
 
 @cache
@@ -73,14 +76,24 @@ class Cohorts:
     def __init__(self, options: Options, cache_dir: Path, say: Callable[[str], None]) -> None:
         self.options, self.cache_dir, self.say = options, cache_dir, say
         self.opened: dict[tuple[str, float, float, bool], tuple[Source, Cohort | DataAbsentError]] = {}
+        self._other_names: set[str] = set()
         self._checked: set[tuple[Cohort, Cohort | None]] = set()
 
     def training(self, source: Source, signal: Signal) -> Cohort:
-        cohort = self._open(source, signal, external=False)
+        cohort = self.unlabelled(source, signal)
         if MAIN_TASK not in tasks_of(cohort):
             raise InputError(f"{cohort.title} has no labels, so nothing can be measured on it. Add a `labels` column.")
+        return cohort
+
+    def unlabelled(self, source: Source, signal: Signal) -> Cohort:
+        cohort = self._open(source, signal, external=False)
         self._refuse_leaks(cohort, None)
         return cohort
+
+    def accepts_partial(self, name: str) -> bool:
+        """For data that is not a cohort, such as a set of questions."""
+        self._other_names.add(name)
+        return name in self.options.accept_partial
 
     def external(self, source: Source, signal: Signal, training: Cohort) -> Cohort:
         cohort = self._open(source, signal, external=True)
@@ -126,7 +139,7 @@ class Cohorts:
         return cohort
 
     def names(self) -> list[str]:
-        return sorted({source.name for source, _ in self.opened.values()})
+        return sorted({source.name for source, _ in self.opened.values()} | self._other_names)
 
     def usable(self) -> list[Cohort]:
         return [cohort for _, cohort in self.opened.values() if isinstance(cohort, Cohort)]

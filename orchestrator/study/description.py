@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from ecgclip_core.model.spec import ModelSpec
 from ecgclip_core.recipe import Recipe
 from ecgclip_core.settings import flat
+from ecgclip_core.signal.cleaning import Signal
+from ecgclip_core.training.settings import Training
 from orchestrator.engine.identity import Checksums, canonical
 from orchestrator.records import Setting
 from orchestrator.study.declaration import Reference
@@ -24,17 +27,35 @@ def flat_settings(recipe: Recipe, checksums: Checksums, spec: ModelSpec | None =
     return {name: value for name, value in flat(settings).items() if value != {}}
 
 
-def described_model(spec: ModelSpec) -> dict[str, str]:
-    signal = spec.signal
+def settings_of(values: Mapping[str, Any], checksums: Checksums) -> dict[str, Any]:
+    return {name: value for name, value in flat(canonical(values, checksums, set())).items() if value != {}}
+
+
+def seeded(name: str, training: Training, seeds: int) -> list[tuple[str, Training]]:
+    """A name and settings for each seed of one model."""
+    numbers = range(training.seed, training.seed + seeds)
+    return [(f"{name}, seed {seed}" if seeds > 1 else name, training.changed({"seed": seed})) for seed in numbers]
+
+
+def _described_cleaning(signal: Signal) -> str:
     cleaning = [
         f"{signal.highpass_hz:g} Hz high-pass" if signal.highpass_hz else "",
         f"{signal.notch_hz:g} Hz notch" if signal.notch_hz else "",
         "standardised per lead" if signal.standardise else "kept in millivolts",
     ]
+    return ", ".join(filter(None, cleaning))
+
+
+def described_signal(signal: Signal) -> str:
+    return f"12 leads, {signal.window_s:g} s at {signal.rate_hz:g} Hz, {_described_cleaning(signal)}"
+
+
+def described_model(spec: ModelSpec) -> dict[str, str]:
+    signal = spec.signal
     return {
         "Signal": f"12 leads, {signal.window_s:g} s at {signal.rate_hz:g} Hz"
         + (f", in crops of {spec.crop_s:g} s" if spec.crop_s else ""),
-        "Cleaning": ", ".join(filter(None, cleaning)),
+        "Cleaning": _described_cleaning(signal),
         "Input": spec.input.describe(),
         "ECG encoder": spec.encoder.describe(),
         "Text encoder": spec.text.describe(),
@@ -68,6 +89,13 @@ def configuration(recipes: list[Recipe], reference: Reference | None, checksums:
         for recipe in recipes
         if reference
     ]
+    return compared_settings(ours, theirs, reference.stated if reference else ())
+
+
+def compared_settings(
+    ours: Sequence[Mapping[str, Any]], theirs: Sequence[Mapping[str, Any]], stated: Collection[str]
+) -> tuple[Setting, ...]:
+    """Flat settings against those of the published recipe, if there is one."""
     lines = []
     for name in dict.fromkeys(name for settings in ours for name in settings):
         value, expected = (
@@ -75,12 +103,8 @@ def configuration(recipes: list[Recipe], reference: Reference | None, checksums:
         )
         if value == "null" and expected in ("null", ""):
             continue
-        if reference is None or value == expected:
-            lines.append(
-                Setting(
-                    name=name, value=value, source="published" if reference and name in reference.stated else "assumed"
-                )
-            )
+        if not theirs or value == expected:
+            lines.append(Setting(name=name, value=value, source="published" if name in stated else "assumed"))
         else:
             lines.append(Setting(name=name, value=value, source="changed", published=expected))
     return tuple(lines)

@@ -12,8 +12,8 @@ from ecgclip_core.errors import InputError
 from orchestrator.engine.folder import Folder
 from orchestrator.engine.provenance import installed_version
 from orchestrator.engine.store import Store
+from orchestrator.steps.fitting import WEIGHTS
 from orchestrator.steps.score import SCORES
-from orchestrator.steps.train import WEIGHTS
 from orchestrator.study.cohorts import MAIN_TASK
 
 HEAD = ("directions", "owners", "slope", "intercept", "threshold")
@@ -32,6 +32,8 @@ def requirements(code: str) -> str:
 
 def export_models(store: Store, journal: dict[str, Any], out: Path) -> list[str]:
     """Writes the weights, their code and its requirements, and returns the weights' names. `--only` may have left some out."""
+    if files := journal.get("release", {}).get("files"):
+        return _copied(store, journal, files, Folder.at(out))
     models = journal.get("release", {}).get("models")
     if not models:
         raise InputError(f"The study {journal['study']} trains no main model, so there is nothing to export.")
@@ -57,4 +59,14 @@ def export_models(store: Store, journal: dict[str, Any], out: Path) -> list[str]
     code = (store.root / "code").read(journal["release"]["code"])
     folder.write("modeling_ecgclip.py", code)
     folder.write("requirements.txt", requirements(code.decode()).encode())
+    return list(results)
+
+
+def _copied(store: Store, journal: dict[str, Any], files: dict[str, str], out: Folder) -> list[str]:
+    """Models whose stored weights are complete in themselves. `files` gives each one's result."""
+    results = {name: result for name, result_id in files.items() if (result := store.result(result_id))}
+    if unfinished := files.keys() - results.keys():
+        raise InputError(f"{min(unfinished)} is not finished. Run the study to its end: {journal['command']}")
+    for name, result in results.items():
+        out.write(name, result.files.read(WEIGHTS))
     return list(results)

@@ -20,7 +20,7 @@ def score_column(task: str, name: str) -> str:
     return name if task == MAIN_TASK else f"{task}:{name}"
 
 
-def _comparable(ids: pl.Expr) -> pl.Expr:
+def comparable(ids: pl.Expr) -> pl.Expr:
     """Spreadsheets drop leading zeros and add ".0"."""
     return ids.str.replace(r"^0*(\d+)([.,]0+)?$", "$1")
 
@@ -35,14 +35,12 @@ def given_scores(file: Path, cohort: Cohort, records: pl.DataFrame, *, own: bool
         table = table.filter(pl.col("cohort").str.to_lowercase() == cohort.name.lower())
     elif not own:
         return None
-    table = table.with_columns(_comparable(pl.col("record")), found=True)
+    table = table.with_columns(comparable(pl.col("record")), found=True)
     if table["record"].is_duplicated().any():
         raise InputError(
             f"{file} has several rows for the record {table.filter(pl.col('record').is_duplicated())['record'][0]}."
         )
-    joined = records.select(_comparable(pl.col("record")), "scored").join(
-        table, "record", "left", maintain_order="left"
-    )
+    joined = records.select(comparable(pl.col("record")), "scored").join(table, "record", "left", maintain_order="left")
     scored, missing = records["scored"].to_numpy(), joined.filter(pl.col("scored") & pl.col("found").is_null())
     if len(missing) == scored.sum():
         return None

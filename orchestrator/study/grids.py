@@ -5,23 +5,21 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from ecgclip_core.errors import InputError
-from ecgclip_core.settings import suggestion
 from ecgclip_core.text.prompts import prompt_texts
 from orchestrator.engine.identity import digest
-from orchestrator.engine.plan import Plan, matches
+from orchestrator.engine.plan import Plan
 from orchestrator.engine.scheduler import Scheduler
 from orchestrator.engine.step import Step
 from orchestrator.records import StudyRecord
 from orchestrator.study.arms import Arms
-from orchestrator.study.cells import Filler, PlannedTable, Quantity
+from orchestrator.study.cells import Filler, Quantity
+from orchestrator.study.choosing import cell_names, chosen_cells
 from orchestrator.study.cohorts import MAIN_TASK, Cohorts
 from orchestrator.study.compute import compute_table
 from orchestrator.study.declaration import Study
 from orchestrator.study.description import configuration
 from orchestrator.study.model_runs import ModelRuns
 from orchestrator.study.program import common_fields
-from orchestrator.study.questions import NoAnswerError
 from orchestrator.study.release import release_entry
 from orchestrator.study.tables import Tables
 from orchestrator.study.wiring import Subject, Wiring
@@ -46,21 +44,13 @@ class GridStudy:
         self.key = f"{self.name}-{digest([cohorts.options.preset, shape, [node.id for node in self.nodes]])[:16]}"
 
     def _selected(self) -> list[Step]:
-        patterns = self.cohorts.options.only
-        cells = {
-            (table.key, row, column): (quantity, _names(table, row, column))
+        cells = [
+            (quantity, cell_names(table, row, column))
             for table in self.tables
             for (row, column), quantity in table.quantities.items()
-        }
-        for pattern in patterns:
-            if not any(matches([pattern], *names) for _, names in cells.values()):
-                known = {name for _, names in cells.values() for name in names if " / " not in name}
-                raise InputError(f'--only "{pattern}" matches no table, row or column. {suggestion(pattern, known)}')
-        chosen = [quantity for quantity, names in cells.values() if not patterns or matches(patterns, *names)]
+        ]
+        chosen = chosen_cells(self.cohorts.options.only, cells)
         answers = [answer for quantity in chosen if isinstance(quantity, Quantity) for answer in quantity.answers]
-        if not answers:
-            first = next(quantity for quantity in chosen if isinstance(quantity, NoAnswerError))
-            raise InputError(f"None of the chosen cells can be computed: {first.reason}. {first.detail}")
         # Weights and scores are wanted for themselves: a damaged one is made again even if its measurements are there.
         wanted: list[Step] = []
         for answer in answers:
@@ -100,12 +90,3 @@ class GridStudy:
             arm[0] for arm in self.arms.main.values() if arm[0].origin == "trained" and arm[0] in self.models.answers
         ]
         return {"key": self.key, "release": release_entry(self.plan, self.wiring, main, self.targets)}
-
-
-def _names(table: PlannedTable, row: str, column: str) -> tuple[str, ...]:
-    """A row's name selects its cells but not their comparisons, which would also train the other side."""
-    return (
-        (table.key, table.title)
-        if table.role == "difference"
-        else (table.key, table.title, row, column, f"{row} / {column}")
-    )

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from functools import cache, partial
 from typing import Any
 
+from ecgclip_core.signal.representation import TimeFrequency
 from orchestrator.engine.plan import Node, Plan
 from orchestrator.records import ClassCurves, Model
 from orchestrator.study.artefacts import sample_images, scores_parquet
@@ -41,6 +42,44 @@ def collapsed(facts: Mapping[str, Any]) -> bool:
     return never_fell or history[facts["best_epoch"] - 1].get("embedding_spread", math.inf) < COLLAPSED_SPREAD
 
 
+def run_key(node: Node) -> str:
+    return f"{node.id}-{node.stamp}"
+
+
+def status_of(node: Node) -> Any:
+    return STATUS.get(node.state, "stopped" if node.progress else "not run")
+
+
+def training_facts(node: Node) -> dict[str, Any]:
+    """The fields of a `Model` that only a finished training step can give."""
+    if node.result is None:
+        return {}
+    manifest = node.result.manifest
+    return {
+        "parameters": manifest["facts"]["parameters"],
+        "seconds": manifest["seconds"],
+        "device_hours": device_hours(manifest),
+        "hardware": hardware(manifest),
+        "best_epoch": manifest["facts"]["best_epoch"],
+        "collapsed": collapsed(manifest["facts"]),
+    }
+
+
+def run_of(node: Node, name: str, settings: Mapping[str, Any], **more: Any) -> Run:
+    """`more` holds further fields of the run. Its tags, metrics and files are added to those that every step has."""
+    own: dict[str, dict[str, Any]] = {"tags": {"result": node.id}, "metrics": {}, "files": {}}
+    if node.result:
+        manifest = node.result.manifest
+        own["metrics"] = {"cost/seconds": manifest["seconds"], "cost/device_hours": device_hours(manifest)}
+        own["metrics"] |= {
+            key: manifest["facts"][key] for key in ("parameters", "best_epoch") if key in manifest["facts"]
+        }
+        own["files"]["provenance.json"] = partial(_provenance, manifest)
+    params = {key: setting_text(value) for key, value in settings.items()}
+    more |= {key: values | more.get(key, {}) for key, values in own.items()}
+    return Run(key=run_key(node), name=name, status=status_of(node), params=params, history=history_of(node), **more)
+
+
 class ModelRuns:
     def __init__(self, plan: Plan, wiring: Wiring, answers: Sequence[Answer]) -> None:
         self.plan, self.wiring = plan, wiring
@@ -60,8 +99,7 @@ class ModelRuns:
         return self.plan.node(self.wiring.scoring(subject, None, 1.0 if subject.origin == "age and sex" else None).step)
 
     def key(self, subject: Subject) -> str:
-        node = self.node(subject)
-        return f"{node.id}-{node.stamp}"
+        return run_key(self.node(subject))
 
     def _settings(self, subject: Subject) -> dict[str, Any]:
         if subject.origin not in ("trained", "weights", "untrained"):
@@ -70,17 +108,12 @@ class ModelRuns:
         unused = ("train.", "loss.", "captions.") if subject.origin != "trained" else ()
         return {name: value for name, value in settings.items() if not name.startswith(unused)}
 
-    def status(self, subject: Subject) -> Any:
-        node = self.node(subject)
-        return STATUS.get(node.state, "stopped" if node.progress else "not run")
-
     def model(self, subject: Subject) -> Model:
         node, trained, has_weights = (
             self.node(subject),
             subject.origin == "trained",
             subject.origin in ("trained", "weights"),
         )
-        manifest = node.result.manifest if node.result and trained else None
         described = described_model(self.wiring.spec(subject)) if has_weights else {}
         shown = (
             subject.main
@@ -93,7 +126,7 @@ class ModelRuns:
             run=self.key(subject),
             result=node.id,
             origin=subject.origin if subject.origin in ("trained", "weights", "scores") else "baseline",
-            status=self.status(subject),
+            status=status_of(node),
             main=subject.main,
             column=subject.column,
             release=f"{subject.release}.safetensors" if subject.main and trained else "",
@@ -101,14 +134,9 @@ class ModelRuns:
             seed=subject.recipe.train.seed if trained else None,
             settings=self.settings(subject),
             described=described | (described_training(subject.recipe) if trained else {}),
-            parameters=manifest["facts"]["parameters"] if manifest else None,
-            seconds=manifest["seconds"] if manifest else None,
-            device_hours=device_hours(manifest) if manifest else None,
-            hardware=hardware(manifest) if manifest else "",
-            best_epoch=manifest["facts"]["best_epoch"] if manifest else None,
-            collapsed=bool(manifest and collapsed(manifest["facts"])),
             curves=curves,
             samples=samples,
+            **(training_facts(node) if trained else {}),
         )
 
     def _headline(self, subject: Subject) -> str:
@@ -121,22 +149,16 @@ class ModelRuns:
         if cohort.private or subject.origin == "scores":
             return curves, ()
         inputs = self.plan.node(self.wiring.inputs(subject, cohort, "validation")).result
-        return curves, sample_images(inputs) if inputs else ()
+        as_montage = isinstance(shape := self.wiring.spec(subject).input, TimeFrequency) and not shape.leads_as_channels
+        return curves, sample_images(inputs) if inputs and as_montage else ()
 
     def run(self, subject: Subject, parent: str = "") -> Run | None:
         """None until the model has started."""
-        node, status = self.node(subject), self.status(subject)
-        if status == "not run":
+        node = self.node(subject)
+        if status_of(node) == "not run":
             return None
         metrics: dict[str, float] = {}
         files: dict[str, Any] = {}
-        if node.result:
-            manifest = node.result.manifest
-            metrics = {"cost/seconds": manifest["seconds"], "cost/device_hours": device_hours(manifest)}
-            metrics |= {
-                name: manifest["facts"][name] for name in ("parameters", "best_epoch") if name in manifest["facts"]
-            }
-            files["provenance.json"] = partial(_provenance, manifest)
         for path, (answer, seed) in self.answers.get(subject, {}).items():
             scoring = answer.scorings[seed]
             if measured := self.plan.node(answer.steps[seed]).result:
@@ -148,19 +170,10 @@ class ModelRuns:
                 method = path.rpartition("/")[2]
                 name = f"scores/{scoring.cohort.name}-{scoring.split}-{method}-{scores.id.partition('-')[2]}.parquet"
                 files[name] = partial(scores_parquet, scoring, scores.result, self.plan.store.key)
-        settings = {name: setting_text(value) for name, value in self.settings(subject).items()}
-        return Run(
-            key=self.key(subject),
-            name=subject.name,
-            status=status,
-            # Prompts can change without retraining, and MLflow's params cannot.
-            params={name: value for name, value in settings.items() if not name.startswith("prompts.")},
-            tags={"origin": subject.origin, "result": node.id, "supervision": subject.supervision},
-            history=history_of(node),
-            metrics=metrics,
-            files=files,
-            parent=parent,
-        )
+        # Prompts can change without retraining, and MLflow's params cannot.
+        settings = {name: value for name, value in self.settings(subject).items() if not name.startswith("prompts.")}
+        tags = {"origin": subject.origin, "supervision": subject.supervision}
+        return run_of(node, subject.name, settings, tags=tags, metrics=metrics, files=files, parent=parent)
 
 
 def _provenance(manifest: Mapping[str, Any]) -> bytes:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, Protocol
 
 from orchestrator.engine.plan import Plan
@@ -28,6 +29,18 @@ class Program(Protocol):
 
     def journal(self) -> dict[str, Any]:
         """What later commands, such as export, need to know."""
+
+
+class Declared(Protocol):
+    """What `main` needs of a study that is neither a grid nor a search."""
+
+    name: str
+    base: Any  # settings with a `cohort`
+
+    def bring(self, flag: str, name: str, file: Path) -> None:
+        """Takes what --weights or --scores names, or raises InputError."""
+
+    def program(self, plan: Plan, cohorts: Cohorts) -> Program: ...
 
 
 def common_fields(name: str, plan: Plan, cohorts: Cohorts) -> dict[str, Any]:

@@ -20,7 +20,7 @@ Group = tuple[str, Table, list[tuple[Cell, float]]]
 
 
 def forest(study: StudyRecord) -> Picture | None:
-    tables = [table for table in tables_of(study, "difference", "gap") if measured(table)]
+    tables = [table for table in tables_of(study, "difference", "gap", "gain") if measured(table)]
     if not tables:
         return None
     groups = _groups(tables)

@@ -10,7 +10,9 @@ from typing import Annotated
 import typer
 
 from ecgclip_core.errors import InputError
+from sweeps.cli.ask import ask
 from sweeps.cli.check import check, generate
+from sweeps.cli.explain import explain
 from sweeps.cli.failure import reporting_errors
 from sweeps.cli.fetch import fetch
 from sweeps.cli.flags import PLAIN
@@ -18,7 +20,7 @@ from sweeps.cli.predict import predict
 from sweeps.cli.publish import export, report, ui
 from sweeps.cli.upkeep import gc, status
 
-STUDIES = ("ablations", "recipe", "search")
+STUDIES = ("ablations", "recipe", "search", "language", "explain")
 
 app = typer.Typer(
     help="Ablations and sweeps for ECG-language models. For research only.", no_args_is_help=True, **PLAIN
@@ -41,7 +43,7 @@ def run(context: typer.Context, study: Annotated[str, typer.Argument(metavar="ST
     raise InputError(f"{study} ran no study. End it with: main(your_function)")
 
 
-for command in (status, report, ui, export, predict, gc):
+for command in (status, report, ui, export, predict, ask, explain, gc):
     app.command()(command)
 for data_command in (fetch, check, generate):
     data.command()(data_command)

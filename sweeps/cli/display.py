@@ -46,6 +46,7 @@ def plan_rows(plan: Plan, to_run: Sequence[Node]) -> list[dict[str, Any]]:
             else "not needed",
             "why": f"{node.stale}; kept" if node.kept_stale else node.stale if node in wanted else "",
             "bytes": node.step.disk_bytes() if node in wanted else 0,
+            "calls": node.step.calls() if node in wanted else 0,
             "seconds": forecast.seconds(node) if node in wanted else 0,
         }
         for node in plan.nodes.values()
@@ -59,7 +60,11 @@ def summary(plan: Plan, to_run: Sequence[Node]) -> str:
     kinds = ", ".join(f"{count} {kind}" for kind, count in Counter(node.step.kind for node in to_run).items())
     stale = sum(bool(node.stale) for node in to_run)
     disk = size_text(sum(node.step.disk_bytes() for node in to_run))
-    return f"Plan: {cached} steps cached, {len(to_run)} to run ({kinds}){f', {stale} of them stale' * bool(stale)}; about {disk} of disk."
+    calls = sum(node.step.calls() for node in to_run)
+    return (
+        f"Plan: {cached} steps cached, {len(to_run)} to run ({kinds}){f', {stale} of them stale' * bool(stale)}; "
+        f"about {disk} of disk{f'; at most {calls:,} calls of language models' * bool(calls)}."
+    )
 
 
 class Terminal:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import os
+import re
 import shlex
 import sys
 from collections.abc import Sequence
@@ -33,6 +35,7 @@ PATH_FLAGS = (
     "--export",
 )
 LOCAL_FLAGS = ("--store", "--out", "--card", "--export", "--force", "--max-hours")  # they say nothing about the results
+_NAMES_A_PLACE = re.compile(r"path=|init_from=|references=|://|[=\s\[\"'](?:~|\.{0,2})/")
 
 
 def named(text: str, flag: str) -> tuple[str, str]:
@@ -94,9 +97,7 @@ def commands(built_in: bool) -> tuple[str, str]:
             flag = argument
         elif flag in PATH_FLAGS:
             argument = flag[2:].upper()
-        elif flag == "--set" and (
-            "path=" in argument or "init_from=" in argument or Path(argument.partition("=")[2] or "\n").exists()
-        ):
+        elif flag == "--set" and (_NAMES_A_PLACE.search(argument) or os.path.exists(argument.partition("=")[2])):
             argument = f"{argument.partition('=')[0]}=PATH"
         if flag not in (*LOCAL_FLAGS, "--json"):
             public.append(argument)

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ecgclip_core.errors import InputError
+from sweeps.cli.flags import RateFlag, UnitsFlag
 from sweeps.cli.prediction_output import Prediction, csv_lines, json_lines, notice, table_lines
 
 if TYPE_CHECKING:
@@ -39,8 +40,8 @@ def predict(
         Path | None,
         typer.Option(metavar="PATH", help="Draw tracing, montage and scores: to a folder, or a .png, .pdf or .svg."),
     ] = None,
-    rate: Annotated[float | None, typer.Option(metavar="HZ", help="The rate of files that state none.")] = None,
-    units: Annotated[str | None, typer.Option(metavar="mV|uV|V", help="The unit of files that state none.")] = None,
+    rate: RateFlag = None,
+    units: UnitsFlag = None,
     code: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Run this Python file first: it defines your own components.")
     ] = None,

@@ -20,6 +20,7 @@ from orchestrator.study.declaration import Scores, Study, Weights
 from orchestrator.study.driver import Compile, Ending, planned, run_study
 from orchestrator.study.grids import GridStudy
 from orchestrator.study.options import Options
+from orchestrator.study.program import Declared
 from orchestrator.study.search import SearchStudy, winner_file
 from orchestrator.study.space import Search
 from orchestrator.tracking.load import load_study
@@ -41,7 +42,7 @@ def _flag(help_: str, metavar: str | None = None, *names: str, **more: Any) -> A
     return typer.Option(*names, help=help_, metavar=metavar, **more)
 
 
-def main(declare: Callable[[Preset], Study | Search]) -> None:
+def main(declare: Callable[[Preset], Study | Search | Declared]) -> None:
     """Reads the command line, calls `declare` with the chosen preset, and runs the study that it returns."""
 
     def command(
@@ -59,7 +60,7 @@ def main(declare: Callable[[Preset], Study | Search]) -> None:
         init_from: Annotated[Path | None, _flag("Fine-tune these exported weights.", "FILE")] = None,
         external: Annotated[Many, _flag("Also validate on this cohort.", "[NAME=]PATH")] = None,
         weights: Annotated[Many, _flag("Add exported weights as a main model.", "NAME=FILE")] = None,
-        scores: Annotated[Many, _flag("Add another model's per-record scores as a main model.", "NAME=FILE")] = None,
+        scores: Annotated[Many, _flag("Add another model's per-record scores, or its answers.", "NAME=FILE")] = None,
         accept_partial: Annotated[Many, _flag("Use this cohort although over 1% of it is missing.", "COHORT")] = None,
         validation_only: Annotated[bool, _flag("Leave the test fold unread.", None, "--validation-only")] = False,
         dry_run: Annotated[bool, _flag("List the steps and run none.", None, "--dry-run")] = False,
@@ -117,6 +118,8 @@ def main(declare: Callable[[Preset], Study | Search]) -> None:
             command=typed,
             public_command=public,
         )
+        if not isinstance(study, Study | Search) and (base or init_from or external):
+            raise InputError(f"The study {study.name} takes no --base, --init-from or --external.")
         compile_ = _compiler(study, external or [], weights or [], scores or [], fine_tuning=bool(init_from))
         terminal.say(f"Study {study.name}, preset {chosen.name}, store {opened.root}")
         if dry_run:
@@ -145,7 +148,7 @@ def main(declare: Callable[[Preset], Study | Search]) -> None:
 
 
 def _compiler(
-    study: Study | Search, external: list[str], weights: list[str], scores: list[str], *, fine_tuning: bool
+    study: Study | Search | Declared, external: list[str], weights: list[str], scores: list[str], *, fine_tuning: bool
 ) -> Compile:
     if isinstance(study, Search):
         if external or weights or scores:
@@ -153,6 +156,11 @@ def _compiler(
                 "A search takes no --external, --weights or --scores: it is judged on validation data alone."
             )
         return partial(SearchStudy, study)
+    if not isinstance(study, Study):
+        for flag, texts in (("--weights", weights), ("--scores", scores)):
+            for name, file in (invocation.named(text, flag) for text in texts):
+                study.bring(flag, name, Path(file).expanduser().resolve())
+        return study.program
     if fine_tuning:
         study.keep_only_base()
     for text in external:
@@ -173,7 +181,8 @@ def _list_steps(compile_: Compile, store: Store, options: Options, terminal: Ter
         return
     lines = []
     for row in rows:
-        facts = filter(None, (row["why"], row["seconds"] and f"about {duration_text(row['seconds'])}"))
+        time = row["seconds"] and f"about {duration_text(row['seconds'])}"
+        facts = filter(None, (row["why"], time, row["calls"] and f"at most {row['calls']:,} calls"))
         lines.append(f"{row['state']:10} {row['step']}  {'; '.join(facts)}".rstrip())
     print("\n".join(lines))
     for source, cohort in program.cohorts.opened.values():

@@ -13,7 +13,7 @@ import polars as pl
 import pytest
 
 from ecgclip_core.data.slices import Between
-from orchestrator.steps.train import WEIGHTS
+from orchestrator.steps.fitting import WEIGHTS
 from tests.studies import QUICK, one_model, pending, plan_of, run
 
 ROOT = Path(__file__).parents[2]

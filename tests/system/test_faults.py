@@ -128,16 +128,17 @@ def test_a_killed_worker_ctrl_c_and_a_truncated_checkpoint_and_shard(study, star
 
 
 def test_the_driver_killed_in_each_kind_of_step(study, start, tmp_path):
-    store = tmp_path / "store"
+    store, killed = tmp_path / "store", []
     for under_way in ("inputs-*/*", "train-*/epoch-00004*", "embed-*/*", "score-*/*", "measure-*/*"):
         driver = start(study.command(store))
+        killed.append(driver)
         driver.until(lambda pattern=under_way: any(store.glob(f"work/{pattern}")))
         driver.popen.kill()
         driver.wait(-9)
-        assert driver.strays() == []
         if under_way.startswith("train"):
             before = history(store)
     start(study.command(store)).wait()
+    assert [driver.strays() for driver in killed] == [[]] * len(killed)  # Ray's agents take a minute to notice
     assert history(store)[: len(before)] == before and len(before) >= 3
     assert study.is_matched_by(store)
 

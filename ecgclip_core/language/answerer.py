@@ -1,0 +1,167 @@
+"""A causal language model with LoRA that is given an ECG as tokens."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from ecgclip_core.errors import InputError
+from ecgclip_core.language.packing import Tree, trees
+from ecgclip_core.language.recipe import AnswererSpec, LanguageModel
+
+# These take positions and a mask as they are given. Any other architecture gets a row for each sequence.
+SHARE_ROWS = ("llama", "qwen2", "qwen3", "gpt2")
+ROW_TOKENS = 640
+TINY_LLAMA = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "num_attention_heads": 4}
+_MARK = "\0question\0"
+
+
+class Asked(NamedTuple):
+    text: str
+    ecgs: tuple[int, ...]  # rows of the stored batch. None of them: only text
+
+
+def _base(settings: LanguageModel) -> tuple[Any, Any]:
+    import transformers
+
+    transformers.logging.disable_progress_bar()
+    if (folder := settings.folder()) is None:
+        tokenizer = transformers.ByT5Tokenizer(extra_ids=0)
+        return transformers.LlamaForCausalLM(
+            transformers.LlamaConfig(vocab_size=len(tokenizer), **TINY_LLAMA)
+        ), tokenizer
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    return model, transformers.AutoTokenizer.from_pretrained(folder)
+
+
+class Answerer(nn.Module):
+    """Its state holds only what is trained: the pretrained weights are named by the spec."""
+
+    centre: Tensor
+    scale: Tensor
+
+    def __init__(self, spec: AnswererSpec, patches: Tensor | None) -> None:
+        """`patches` [N, tokens, values] are some training ECGs', to standardise the linear layer's input by."""
+        from peft import LoraConfig, inject_adapter_in_model
+
+        super().__init__()
+        self.spec, settings = spec, spec.model
+        base, self.tokenizer = _base(settings)
+        lora = LoraConfig(r=settings.rank, lora_alpha=settings.alpha, target_modules="all-linear")
+        self.lm = inject_adapter_in_model(lora, base)
+        if settings.name is None:
+            self.lm.requires_grad_()
+        self.shares_rows = base.config.model_type in SHARE_ROWS and not getattr(base.config, "sliding_window", None)
+        self.end: int = self.tokenizer.eos_token_id
+        self.head, self.tail = self._template()
+        self.ecg_tokens = 0 if patches is None else patches.shape[1]
+        if patches is not None:
+            # Standardising is affine, so this stays one linear layer. It lets one learning rate serve any input size.
+            words = self.lm.get_input_embeddings().weight
+            self.register_buffer("centre", patches.mean(0))
+            self.register_buffer(
+                "scale", (patches - self.centre).square().mean().mul(patches.shape[2]).sqrt().clamp_min(1e-6)
+            )
+            self.project = nn.Linear(patches.shape[2], words.shape[1])
+            nn.init.normal_(self.project.weight, std=float(words.detach()[:4096].std()))
+
+        frozen = {name for name, weight in self.named_parameters(remove_duplicate=False) if not weight.requires_grad}
+
+        def leave_out(module: nn.Module, state: dict[str, Tensor], prefix: str, metadata: Any) -> None:
+            for name in frozen:
+                del state[prefix + name]
+
+        def excuse(module: nn.Module, keys: Any) -> None:
+            keys.missing_keys[:] = set(keys.missing_keys) - frozen
+
+        self.register_state_dict_post_hook(leave_out)
+        self.register_load_state_dict_post_hook(excuse)
+
+    def _template(self) -> tuple[list[int], list[int]]:
+        """The tokens before and after a question."""
+        if self.tokenizer.chat_template:
+            system = self.spec.model.system
+            messages = [{"role": "system", "content": system}] * (system is not None) + [
+                {"role": "user", "content": _MARK}
+            ]
+            # Some templates print today's date, which would change the prompt from one day to the next.
+            text = self.tokenizer.apply_chat_template(
+                messages, add_generation_prompt=True, tokenize=False, date_string="1 Jan 2026"
+            )
+        else:
+            text = f"{self.tokenizer.bos_token or ''}Q: {_MARK}\nA:"
+        head, tail = (self.tokenizer.encode(part, add_special_tokens=False) for part in text.split(_MARK))
+        return head, tail
+
+    def tokens(self, text: str) -> list[int]:
+        """Text that spells a special token stays text."""
+        return self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True)
+
+    def prompt(self, asked: Asked) -> tuple[Hashable, ...]:
+        """Token ids, and (row, patch) for each token of an ECG."""
+        ecg = [(row, patch) for row in asked.ecgs for patch in range(self.ecg_tokens)]
+        words = (*self.head, *self.tokens(asked.text), *self.tail)
+        # The template's last token stays last, so that a prompt without the ECG still calls for an answer.
+        at = len(self.head) if self.spec.model.ecg_position == "before" else len(words) - 1
+        prompt = (*words[:at], *ecg, *words[at:])
+        room = getattr(self.lm.config, "max_position_embeddings", None) or math.inf
+        if len(prompt) + self.spec.model.longest_answer > room:
+            raise InputError(
+                f"A question of {len(prompt):,} tokens and an answer of {self.spec.model.longest_answer:,} exceed the "
+                f"model's {room:,}. Shorten it, or lower model.longest_answer."
+            )
+        return prompt
+
+    def embedded(self, items: Sequence[Hashable], stored: Tensor | None) -> Tensor:
+        """[items, width]."""
+        words = self.lm.get_input_embeddings()
+        ids = torch.tensor([item if isinstance(item, int) else self.end for item in items], device=words.weight.device)
+        slots = {at: item for at, item in enumerate(items) if isinstance(item, tuple)}
+        if not slots:
+            return words(ids)
+        assert self.spec.ecg is not None and stored is not None
+        rows, patches = torch.tensor(list(slots.values())).T
+        used, rows = rows.unique(return_inverse=True)
+        values = (self.spec.ecg.patches(stored[used].to(ids.device)) - self.centre) / self.scale
+        tokens = self.project(values[rows, patches]).to(words.weight.dtype)
+        return words(ids).index_put((ids.new_tensor(list(slots)),), tokens)
+
+    def mask(self, sight: Tensor) -> Tensor:
+        return torch.zeros(sight.shape, device=sight.device).masked_fill_(~sight, -torch.inf)[None, None]
+
+    def logits(self, tree: Tree, stored: Tensor | None, places: Sequence[int], cache: Any = None) -> Tensor:
+        """[places, vocabulary]: what follows those items of the row."""
+        embeddings = self.embedded(tree.items, stored)[None]
+        wanted = torch.tensor(places, device=embeddings.device)
+        if not self.shares_rows:
+            return self.lm(inputs_embeds=embeddings, use_cache=False).logits[0, wanted]
+        wanted, back = wanted.unique(return_inverse=True)
+        return self.lm(
+            inputs_embeds=embeddings,
+            attention_mask=self.mask(torch.from_numpy(tree.sight()).to(wanted.device)),
+            position_ids=wanted.new_tensor([tree.depths]),
+            logits_to_keep=wanted,
+            cache=cache,
+            use_cache=cache is not None,
+        ).logits[0, back]
+
+    def forward(self, batch: tuple[Sequence[Asked], Sequence[str], Tensor | None]) -> Tensor:
+        """The loss on the answers' tokens alone, each question counting equally."""
+        asked, answers, stored = batch
+        targets = [[*self.tokens(answer), self.end][: self.spec.model.longest_answer] for answer in answers]
+        sequences = [(*self.prompt(one), *target[:-1]) for one, target in zip(asked, targets, strict=True)]
+        losses, remaining = [], iter(targets)
+        for tree in trees(sequences, ROW_TOKENS, len(sequences) if self.shares_rows else 1):
+            own = [next(remaining) for _ in tree.paths]
+            places = [place for path, target in zip(tree.paths, own, strict=True) for place in path[-len(target) :]]
+            logits = self.logits(tree, stored, places).float()
+            wanted = torch.tensor([token for target in own for token in target], device=logits.device)
+            losses.append(nn.functional.cross_entropy(logits, wanted, reduction="sum"))
+        return torch.stack(losses).sum() / len(targets)
+
+    def set_grad_checkpointing(self) -> None:
+        self.lm.activation_checkpointing_enable({"use_reentrant": False})

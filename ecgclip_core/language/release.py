@@ -1,0 +1,61 @@
+"""A trained answerer as one file, and asking it. The file names its pretrained language model, and holds all else."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from safetensors.torch import load_file
+
+from ecgclip_core.data.ecg import Ecg, windows
+from ecgclip_core.language.answerer import Answerer, Asked
+from ecgclip_core.language.connectors import Picture, Tower
+from ecgclip_core.language.generation import answers_of, merge_adapters
+from ecgclip_core.language.recipe import AnswererSpec
+from ecgclip_core.model.clip import record_embeddings, window_embeddings
+from ecgclip_core.model.header import weights_header
+from ecgclip_core.model.weights import WeightsFile, file_bytes, weights_bytes
+from ecgclip_core.settings import plain
+from ecgclip_core.signal.representation import stored_inputs
+from ecgclip_core.signal.representations.waveform import Waveform
+
+
+def answerer_bytes(model: Answerer, tower: str | None, synthetic: bool) -> bytes:
+    """`tower` is the file of the ECG-CLIP model that made its inputs."""
+    tensors = dict(model.state_dict())
+    if tower:
+        tensors["tower"] = torch.frombuffer(bytearray(weights_bytes(WeightsFile(tower).model())), dtype=torch.uint8)
+    return file_bytes(tensors, {"kind": "answerer", "spec": plain(model.spec), "synthetic": synthetic})
+
+
+class ReleasedAnswerer:
+    def __init__(self, path: str | Path, device: str = "cpu") -> None:
+        header, tensors = weights_header(path, "answerer"), load_file(path)
+        self.spec, self.synthetic, self.device = AnswererSpec(**header["spec"]), bool(header["synthetic"]), device
+        self._tower = tensors.pop("tower", None)
+        model = Answerer(self.spec, tensors["centre"][None] if self.spec.ecg else None)
+        model.load_state_dict(tensors)
+        self.model = merge_adapters(model).to(device)
+
+    def stored(self, ecgs: Sequence[Ecg]) -> np.ndarray:
+        """What the model is given of each ECG. A tower reads all of a long record, and the others its first window."""
+        signal, connector = self.spec.signal, self.spec.ecg
+        if isinstance(connector, Tower) and self._tower is not None:
+            with tempfile.NamedTemporaryFile() as file:
+                Path(file.name).write_bytes(self._tower.numpy().tobytes())
+                clip = WeightsFile(file.name).model().to(self.device)
+            cut = [windows(ecg, clip.spec.signal.rate_hz, clip.spec.signal.window_s) for ecg in ecgs]
+            embedded = window_embeddings(clip, (stored_inputs(one, clip.spec.signal, clip.spec.input) for one in cut))
+            return record_embeddings(embedded, np.repeat(np.arange(len(cut)), list(map(len, cut))))
+        firsts = np.stack([windows(ecg, signal.rate_hz, signal.window_s)[0] for ecg in ecgs])
+        if isinstance(connector, Picture):
+            return np.stack([connector.drawn(window, signal) for window in firsts])
+        return stored_inputs(firsts, signal, Waveform())
+
+    def answer(self, ecgs: Sequence[Ecg], question: str) -> str:
+        return answers_of(self.model, [Asked(question, tuple(range(len(ecgs))))], torch.from_numpy(self.stored(ecgs)))[
+            0
+        ]

@@ -1,0 +1,1 @@
+"""The explanation study: its declaration, steps and tables."""

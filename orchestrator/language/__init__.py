@@ -1,0 +1,1 @@
+"""The ECG-language study: its declaration, steps and tables."""

@@ -1,0 +1,72 @@
+"""Does an ECG-language model read the ECG, or guess from the question? Each model beside five controls.
+
+python sweeps/language.py
+python sweeps/language.py --data DIR --preset cpu --seeds 3
+"""
+
+from typing import Any
+
+from ecgclip_core.language.connectors import Patches, Picture, Tower
+from ecgclip_core.language.recipe import LanguageRecipe
+from ecgclip_core.language.sets.conversations import EcgChat, Pulse
+from ecgclip_core.language.sets.ecg_qa import EcgQa
+from ecgclip_core.language.sets.statements import StatementQuestions
+from orchestrator.language.declaration import LanguageStudy
+from sweeps.api import Preset, main
+from sweeps.recipe import best_recipe
+
+ON_CPUS: dict[str, Any] = {
+    "signal.rate_hz": 100,
+    "model.ecg_position": "after",
+    "model.system": "",
+    "train.device": "cpu",
+    "train.batch_size": 4,
+    "group": 8,
+}
+CHANGES: dict[str, dict[str, Any]] = {
+    "paper": {},
+    "cpu": ON_CPUS
+    | {"train.workers": 1, "train.learning_rate": 1e-3, "model.longest_answer": 24}
+    | {"questions": {"train": 1600, "validation": 200, "test": 600}},
+    "demo": ON_CPUS
+    | {"model.name": None, "model.longest_answer": 4, "train.learning_rate": 3e-3, "train.epochs": 4}
+    | {"questions": {"train": 640, "validation": 80, "test": 200}},
+}
+
+
+def language(preset: Preset) -> LanguageStudy:
+    few_tokens = preset.name != "paper"
+    base = LanguageRecipe(cohort=preset.recipe.cohort, tower=best_recipe(preset)).changed(CHANGES[preset.name])
+    study = LanguageStudy(
+        "language",
+        base,
+        {
+            "One token": {},
+            "Time patches": {"ecg": Patches(count=4 if few_tokens else 50)},
+            "Sheet": {"ecg": Picture(px_per_mm=1, rows=4, columns=1) if few_tokens else Picture()},
+            "ECG-CLIP tower": {"ecg": Tower()},
+        },
+    )
+    ends = ["One token", "ECG-CLIP tower"]
+    if preset.name == "demo":
+        study.compare(StatementQuestions(choose=0, query=0))
+        study.compare(StatementQuestions(name="given-away", choose=0, query=0, give_away=True), rows=ends)
+    elif preset.name == "cpu":
+        study.compare(StatementQuestions())
+        noise = EcgQa(name="ecg-qa-noise", parts=("train",), attributes=("noise",), split="folds")
+        study.compare(noise, rows=ends, changes={"questions.train": 960})
+        reports = {
+            "questions.train": 256,
+            "questions.validation": 64,
+            "model.longest_answer": 48,
+            "train.batch_size": 2,
+        }
+        study.compare(Pulse(), rows=ends, changes=reports)
+    else:
+        for questions in (StatementQuestions(), EcgQa(), Pulse(), EcgChat()):
+            study.compare(questions)
+    return study
+
+
+if __name__ == "__main__":
+    main(language)
