@@ -14,6 +14,8 @@ CASES = {
     "overhead": "orchestration",
     "bootstrap": "resampling",
     "study": "orchestration",
+    "sheet": "sheets",
+    "generate": "answering",
     "scale": "scale",
     "gpu": "gpu",
 }

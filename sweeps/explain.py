@@ -15,20 +15,23 @@ from sweeps.api import Preset, TimmImage, main
 from sweeps.presets import narrow_resnet, narrow_vit
 
 SMALL: dict[str, Any] = {
+    "input.colour": False,
     "train.device": "cpu",
     "train.learning_rate": 5e-3,
     "train.weight_decay": 0.05,
-    "input.colour": False,
 }
+NARROW = narrow_resnet((16, 32, 64, 96), None).changed(
+    {"fold_px": 2, "options.stem_type": "deep", "options.output_stride": 16}
+)
 CHANGES: dict[str, dict[str, Any]] = {
     "paper": {},
     "cpu": SMALL
-    | {"input.px_per_mm": 1.5, "encoder": narrow_resnet((16, 32, 64, 128), None), "train.epochs": 4}
-    | {"train.batch_size": 32, "train.workers": 1, "ecgs": 48, "writing.overlays": 1, "writing.max_tokens": 400}
-    | {"writer.processor": {"do_image_splitting": False}, "writer.longest_text": 120, "writer.longest_list": 2},
+    | {"input.px_per_mm": 1.5, "encoder": NARROW, "train.epochs": 5, "train.batch_size": 32, "train.workers": 1}
+    | {"ecgs": 48, "writing.overlays": 1, "writing.max_tokens": 400, "writer.processor": {"do_image_splitting": False}}
+    | {"writer.longest_text": 120, "writer.longest_list": 2},
     "demo": SMALL
-    | {"input.px_per_mm": 1, "encoder": narrow_resnet((16, 16, 32, 48), None), "train.epochs": 6}
-    | {"train.batch_size": 24, "subset": 180, "ecgs": 24, "bertscore.text": Text(name=None), "bertscore.layer": 1}
+    | {"input.px_per_mm": 1, "encoder": NARROW, "train.epochs": 6, "train.batch_size": 24}
+    | {"subset": 180, "ecgs": 24, "bertscore.text": Text(name=None), "bertscore.layer": 1}
     | dict.fromkeys(("writer", "judge", "condenser", "translator"), StandIn()),
 }
 BACKBONES: dict[str, dict[str, dict[str, Any]]] = {
@@ -41,7 +44,7 @@ BACKBONES: dict[str, dict[str, dict[str, Any]]] = {
         },
     },
     "cpu": {"ResNet, narrow": {}, "ViT, narrow": {"encoder": narrow_vit(160, 64, 3), "train.learning_rate": 1e-3}},
-    "demo": {"ResNet, tiny": {}, "ViT, tiny": {"encoder": narrow_vit(64, 32, 1)}},
+    "demo": {"ResNet, narrow": {}, "ViT, tiny": {"encoder": narrow_vit(64, 32, 1)}},
 }
 
 

@@ -31,12 +31,7 @@ UNSEEN = {
 
 def rungs(preset: Preset) -> dict[str, dict[str, Any]]:
     frozen = {"A frozen text tower": {"text": MINI_LM}} if preset.name == "paper" else {}
-    longer = {"train.batch_size": 64, "train.learning_rate": 5e-3, "train.weight_decay": 0.05, "train.epochs": 16}
-    larger: dict[str, Any] = (
-        {"Longer training": longer, "A wider encoder": {"encoder.widths": (48, 64, 96, 128)}}
-        if preset.name == "cpu"
-        else {}
-    )
+    longer = {"train.batch_size": 64, "train.learning_rate": 5e-3, "train.epochs": 10}
     return {
         "Published recipe": {},
         "Classes prompted by their members": {"prompts": member_prompts()},
@@ -47,16 +42,22 @@ def rungs(preset: Preset) -> dict[str, dict[str, Any]]:
         "Equal reports as positives": {"loss": "MultiPositive"},
         "Reports as terms": {"captions.terms": 1000},
         "A sigmoid loss": {"loss": "Sigmoid", "loss.temperature": 0.1},
+        "Standard findings weigh most": {"loss.other_weight": 0.01},
         "Each class scored alone": {"prompts.relative": False},
         "Crops of 2.5 s": {"crop_s": 2.5},
         "A signed, finer scalogram": SIGNED_SCALOGRAM,
         "The waveform itself": {"input": Waveform(), "encoder.stem_stride": 2},
-        **larger,
+        **({"Longer training": longer} if preset.name == "cpu" else {}),
     }
 
 
+def first_recipe(preset: Preset) -> Recipe:
+    """On CPUs these models are so small that two side by side finish sooner than one on two workers."""
+    return preset.recipe.changed({"train.workers": 1} if preset.name == "cpu" else {})
+
+
 def best_recipe(preset: Preset) -> Recipe:
-    return reduce(Recipe.changed, rungs(preset).values(), preset.recipe)
+    return reduce(Recipe.changed, rungs(preset).values(), first_recipe(preset))
 
 
 def recipe(preset: Preset) -> Study:
@@ -68,10 +69,10 @@ def recipe(preset: Preset) -> Study:
             "Waveform": {},
             "Scalogram": SIGNED_SCALOGRAM,
             "Spectrogram": SIGNED_SPECTROGRAM,
-            "Label-supervised": {"captions": "LabelCaptions", **by_name},
+            "Label-supervised": {"captions": "LabelCaptions", "loss.other_weight": 1, **by_name},
         }
     )
-    published = {name: value for name, value in preset.recipe if value != getattr(best, name)}
+    published = {name: value for name, value in first_recipe(preset) if value != getattr(best, name)}
     study.grid(
         "Ladder",
         rows=ladder,

@@ -29,14 +29,18 @@ def chat_server(reply=text_of, faults=()):
         def do_POST(self):
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             with lock:
-                server.seen.append({"path": self.path, "key": self.headers["Authorization"], "body": body, "at": time.monotonic()})
+                server.seen.append(
+                    {"path": self.path, "key": self.headers["Authorization"], "body": body, "at": time.monotonic()}
+                )
                 fault = server.faults.pop(0) if server.faults else None
                 server.open += 1
                 server.most_open = max(server.most_open, server.open)
             time.sleep(0.6 if fault == "slow" else 0.01)
             content = json.dumps({"choices": [{"message": {"content": reply(body)}}]})
             status = fault if isinstance(fault, int) else 200
-            content = {"garbage": "<html>", "empty": "{}"}.get(fault, content if status == 200 else f"bad key {self.headers['Authorization']}")
+            content = {"garbage": "<html>", "empty": "{}"}.get(
+                fault, content if status == 200 else f"bad key {self.headers['Authorization']}"
+            )
             with lock:
                 server.open -= 1
             with contextlib.suppress(OSError):

@@ -59,7 +59,8 @@ def one_model(recipe=QUICK):
 def plan_of(study, store, data, **options):
     options = Options(**{"preset": "demo", "data": data, "resamples": 200} | options)
     plan = Plan(Store(store), force=options.force, keep_stale=options.keep_stale)
-    return GridStudy(study, plan, Cohorts(options, plan.store.local / "cache", print))
+    cohorts = Cohorts(options, plan.store.local / "cache", print)
+    return GridStudy(study, plan, cohorts) if isinstance(study, Study) else study.program(plan, cohorts)
 
 
 def pending(program):

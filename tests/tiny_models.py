@@ -18,7 +18,9 @@ def byte_tokenizer(markers=False):
     tokenizer = Tokenizer(models.BPE({token: at for at, token in enumerate(vocabulary)}, []))
     tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.ByteLevel(False), decoders.ByteLevel()
     if markers:
-        tokenizer.post_processor = processors.TemplateProcessing("<s> $A </s>", special_tokens=[("<s>", 0), ("</s>", 2)])
+        tokenizer.post_processor = processors.TemplateProcessing(
+            "<s> $A </s>", special_tokens=[("<s>", 0), ("</s>", 2)]
+        )
     special = {"bos_token": "<s>", "cls_token": "<s>", "eos_token": "</s>", "sep_token": "</s>", "pad_token": "<pad>"}
     return transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, model_max_length=512, **special)
 
@@ -46,9 +48,16 @@ def text_encoder(folder):
 
 def multimodal_model(folder):
     tokenizer = byte_tokenizer()
-    images = transformers.Idefics3ImageProcessor(do_image_splitting=False, max_image_size={"longest_edge": 32}, size={"longest_edge": 32})
+    images = transformers.Idefics3ImageProcessor(
+        do_image_splitting=False, max_image_size={"longest_edge": 32}, size={"longest_edge": 32}
+    )
     processor = transformers.Idefics3Processor(images, tokenizer, image_seq_len=1, chat_template=TEMPLATE)
-    text = SMALL | {"model_type": "llama", "vocab_size": len(tokenizer), "max_position_embeddings": 8192, "pad_token_id": 1}
+    text = SMALL | {
+        "model_type": "llama",
+        "vocab_size": len(tokenizer),
+        "max_position_embeddings": 8192,
+        "pad_token_id": 1,
+    }
     config = transformers.Idefics3Config(
         text_config=text,
         vision_config=SMALL | {"image_size": 32, "patch_size": 16},

@@ -23,7 +23,7 @@ def bert_scores(pairs: Sequence[tuple[str, str]], settings: BertScore, device: s
     if settings.layer > (depth := tower.transformer.config.num_hidden_layers):
         raise InputError(f"bertscore.layer is {settings.layer}, but {settings.text.title()} has {depth} layers.")
     texts = sorted({text.strip() for pair in pairs for text in pair}, key=lambda text: (len(text), text))
-    states = {}
+    states: dict[str, torch.Tensor] = {}
     for start in range(0, len(texts), TEXTS_PER_PASS):
         batch = texts[start : start + TEXTS_PER_PASS]
         tokens = [torch.tensor(ids, device=device) for ids in tower.tokens(batch)]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,7 +23,7 @@ SHOWN_PX_PER_MM = 4
 
 def heat_maps(model: Classifier, stored: np.ndarray, classes: Sequence[int]) -> np.ndarray:
     """[classes, h, w] for one stored sheet, each with its peak at 1, or all 0 if nothing speaks for the class."""
-    tower = model.eval().tower
+    tower: Any = model.eval().tower
     with torch.no_grad():
         images = model.images(torch.from_numpy(stored)[None])
         features = tower.backbone.forward_features(tower.prepared(images)) if isinstance(tower, ImageTower) else None

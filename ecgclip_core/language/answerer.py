@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from ecgclip_core.errors import InputError
 from ecgclip_core.language.packing import Tree, trees
+from ecgclip_core.language.projection import Projection
 from ecgclip_core.language.recipe import AnswererSpec, LanguageModel
 
 # These take positions and a mask as they are given. Any other architecture gets a row for each sequence.
@@ -41,11 +42,8 @@ def _base(settings: LanguageModel) -> tuple[Any, Any]:
 class Answerer(nn.Module):
     """Its state holds only what is trained: the pretrained weights are named by the spec."""
 
-    centre: Tensor
-    scale: Tensor
-
-    def __init__(self, spec: AnswererSpec, patches: Tensor | None) -> None:
-        """`patches` [N, tokens, values] are some training ECGs', to standardise the linear layer's input by."""
+    def __init__(self, spec: AnswererSpec, patches: Tensor | None, questions: Sequence[str] = ()) -> None:
+        """`patches` [N, tokens, values] and `questions` are some from training, to standardise the inputs by."""
         from peft import LoraConfig, inject_adapter_in_model
 
         super().__init__()
@@ -59,15 +57,11 @@ class Answerer(nn.Module):
         self.end: int = self.tokenizer.eos_token_id
         self.head, self.tail = self._template()
         self.ecg_tokens = 0 if patches is None else patches.shape[1]
-        if patches is not None:
-            # Standardising is affine, so this stays one linear layer. It lets one learning rate serve any input size.
-            words = self.lm.get_input_embeddings().weight
-            self.register_buffer("centre", patches.mean(0))
-            self.register_buffer(
-                "scale", (patches - self.centre).square().mean().mul(patches.shape[2]).sqrt().clamp_min(1e-6)
-            )
-            self.project = nn.Linear(patches.shape[2], words.shape[1])
-            nn.init.normal_(self.project.weight, std=float(words.detach()[:4096].std()))
+        if spec.ecg and patches is not None:
+            words = self.lm.get_input_embeddings().weight.detach()
+            # An ECG's token starts as the template's last, whose place it may take: the prompt still calls for an answer.
+            start, spread = words[self.tail[-1]], 0.1 * float(words[:4096].std())
+            self.project = Projection(patches, self._gists(questions or [" "]), spec.ecg.gates, start, spread)
 
         frozen = {name for name, weight in self.named_parameters(remove_duplicate=False) if not weight.requires_grad}
 
@@ -101,13 +95,21 @@ class Answerer(nn.Module):
         """Text that spells a special token stays text."""
         return self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True)
 
+    @torch.no_grad()
+    def _gists(self, questions: Sequence[str]) -> Tensor:
+        """[questions, width]: the mean embedding of each one's tokens."""
+        words = self.lm.get_input_embeddings().weight
+        known = {text: words[self.tokens(text)].mean(0) for text in set(questions)}
+        return torch.stack([known[text] for text in questions])
+
     def prompt(self, asked: Asked) -> tuple[Hashable, ...]:
-        """Token ids, and (row, patch) for each token of an ECG."""
-        ecg = [(row, patch) for row in asked.ecgs for patch in range(self.ecg_tokens)]
+        """Token ids, and (row, patch, question) for each token of an ECG."""
+        ecg = [(row, patch, asked.text) for row in asked.ecgs for patch in range(self.ecg_tokens)]
         words = (*self.head, *self.tokens(asked.text), *self.tail)
-        # The template's last token stays last, so that a prompt without the ECG still calls for an answer.
-        at = len(self.head) if self.spec.model.ecg_position == "before" else len(words) - 1
-        prompt = (*words[:at], *ecg, *words[at:])
+        if self.spec.model.ecg_position == "after" and ecg:
+            prompt = (*words[:-1], *ecg)
+        else:
+            prompt = (*words[: len(self.head)], *ecg, *words[len(self.head) :])
         room = getattr(self.lm.config, "max_position_embeddings", None) or math.inf
         if len(prompt) + self.spec.model.longest_answer > room:
             raise InputError(
@@ -124,10 +126,10 @@ class Answerer(nn.Module):
         if not slots:
             return words(ids)
         assert self.spec.ecg is not None and stored is not None
-        rows, patches = torch.tensor(list(slots.values())).T
-        used, rows = rows.unique(return_inverse=True)
-        values = (self.spec.ecg.patches(stored[used].to(ids.device)) - self.centre) / self.scale
-        tokens = self.project(values[rows, patches]).to(words.weight.dtype)
+        rows, patches, questions = zip(*slots.values(), strict=True)
+        used, rows_used = torch.tensor(rows).unique(return_inverse=True)
+        values = self.spec.ecg.patches(stored[used].to(ids.device))
+        tokens = self.project(values, (rows_used, torch.tensor(patches)), self._gists(questions)).to(words.weight.dtype)
         return words(ids).index_put((ids.new_tensor(list(slots)),), tokens)
 
     def mask(self, sight: Tensor) -> Tensor:

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 
 class Connector(Component):
+    gates: int = Field(default=0, ge=0, le=256)  # if set, the linear layer depends on the question
+
     def patches(self, stored: Tensor) -> Tensor:
         """A stored batch to [B, tokens, values]."""
         raise NotImplementedError(f"{type(self).__name__} must define patches(stored).")

@@ -27,7 +27,7 @@ class LanguageModel(Pretrained):
     rank: PositiveInt = 16  # of LoRA, on every linear layer but the head
     alpha: PositiveInt = 32
     system: str | None = None  # a system message, in place of the chat template's own
-    # After the question, the ECG leaves a prefix that equal questions share, and that is computed once.
+    # After the question, the ECG replaces the prompt's last token. All before it is computed once for equal questions.
     ecg_position: Literal["before", "after"] = "before"
     longest_answer: int = Field(default=256, ge=1, le=2048)  # tokens, in training and in answering
 

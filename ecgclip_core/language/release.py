@@ -36,7 +36,7 @@ class ReleasedAnswerer:
         header, tensors = weights_header(path, "answerer"), load_file(path)
         self.spec, self.synthetic, self.device = AnswererSpec(**header["spec"]), bool(header["synthetic"]), device
         self._tower = tensors.pop("tower", None)
-        model = Answerer(self.spec, tensors["centre"][None] if self.spec.ecg else None)
+        model = Answerer(self.spec, tensors["project.centre"][None] if self.spec.ecg else None)
         model.load_state_dict(tensors)
         self.model = merge_adapters(model).to(device)
 

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from pydantic import Field
@@ -24,6 +25,6 @@ class Loss(Component):
 class MatchingLoss(Loss):
     """A loss over ECGs and distinct texts, where an ECG may match several texts and a text several ECGs."""
 
-    def of_matches(self, logits: Tensor, matches: Tensor) -> Tensor:
+    def of_matches(self, logits: Tensor, matches: Tensor, texts: Sequence[str]) -> Tensor:
         """Scaled similarities [ECGs, texts], and ones where the text is the ECG's."""
-        raise NotImplementedError(f"{type(self).__name__} must define of_matches(logits, matches).")
+        raise NotImplementedError(f"{type(self).__name__} must define of_matches(logits, matches, texts).")

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from pydantic import NonNegativeInt
 
 from ecgclip_core.settings import Component
+from ecgclip_core.text.findings import STANDARD_FINDINGS
 from ecgclip_core.text.glossary import ABBREVIATIONS
 from ecgclip_core.text.normalising import normalised
 
@@ -20,31 +21,10 @@ if TYPE_CHECKING:
 
 TERM_SEPARATOR = "\n"  # a matching loss takes each line of a caption as a text of its own
 LONGEST_TERM = 5  # words
-SMALL_WORDS = frozenset(
-    [
-        "a",
-        "an",
-        "and",
-        "are",
-        "at",
-        "be",
-        "but",
-        "by",
-        "due",
-        "for",
-        "in",
-        "is",
-        "may",
-        "of",
-        "or",
-        "the",
-        "there",
-        "these",
-        "this",
-        "to",
-        "with",
-    ]
-)
+SMALL_WORDS = frozenset({
+    "a", "an", "and", "are", "at", "be", "but", "by", "due", "for", "in", "is", "may", "of", "or", "the", "there",
+    "these", "this", "to", "with",
+})  # fmt: skip
 
 
 class Captions(Component):
@@ -53,7 +33,7 @@ class Captions(Component):
     expand_abbreviations: bool = True
     glossary: dict[str, str] = {}  # the user's own abbreviations, beside or instead of the built-in ones
     normalise: bool = False  # into short English clauses, without boilerplate
-    terms: NonNegativeInt = 0  # if set, a caption is those of the so many commonest phrases that it holds
+    terms: NonNegativeInt = 0  # if set, a caption is the standard findings and the so many commonest phrases in it
 
     def sources(self, records: DataFrame) -> list[str]:
         """What each record's caption is made from. Only this enters a model's id, so it is all that training can see."""
@@ -82,11 +62,8 @@ class Captions(Component):
             return splits
         phrases = {caption: _phrases(caption) for caption in {*splits[0], *splits[1]}}
         counts = Counter(phrase for caption in splits[0] for phrase in phrases[caption])
-        common = {
-            phrase
-            for phrase in sorted(counts, key=lambda phrase: (-counts[phrase], phrase))[: self.terms]
-            if counts[phrase] >= 5
-        }
+        commonest = sorted(counts, key=lambda phrase: (-counts[phrase], phrase))[: self.terms]
+        common = {phrase for phrase in (*commonest, *STANDARD_FINDINGS) if counts[phrase] >= 5}
         first, second = (
             [TERM_SEPARATOR.join(sorted(phrases[caption] & common)) for caption in split] for split in splits
         )
@@ -98,8 +75,9 @@ class Captions(Component):
             if self.normalise
             else f"abbreviations {'expanded' if self.expand_abbreviations else 'as written'}"
         )
-        return f"each record's report, {form}" + f", as its share of the {self.terms:,} commonest terms" * bool(
-            self.terms
+        return (
+            f"each record's report, {form}"
+            + f", as its standard findings and its share of the {self.terms:,} commonest terms" * bool(self.terms)
         )
 
 

@@ -1,4 +1,4 @@
-"""PTB-XL's diagnostic statements in plain words, by class. Model-labelled, and not clinically reviewed."""
+"""Prompts and captions that are made from the names of classes and findings."""
 
 from __future__ import annotations
 
@@ -7,50 +7,11 @@ from typing import TYPE_CHECKING
 
 from ecgclip_core.errors import InputError
 from ecgclip_core.text.captions import TERM_SEPARATOR, Captions
+from ecgclip_core.text.findings import MEMBERS
 from ecgclip_core.text.prompts import CLASS_NAMES, Prompts
 
 if TYPE_CHECKING:
     from polars import DataFrame
-
-# Superclass -> subclass -> the findings that make it up.
-MEMBERS: dict[str, dict[str, tuple[str, ...]]] = {
-    "NORM": {"NORM": ("normal ecg",)},
-    "MI": {
-        "AMI": (
-            "anterior infarction",
-            "anteroseptal infarction",
-            "anterolateral infarction",
-            "anterior subendocardial injury",
-        ),
-        "IMI": ("inferior infarction", "inferolateral infarction", "inferior myocardial damage"),
-        "LMI": ("lateral infarction",),
-        "PMI": ("posterior infarction",),
-    },
-    "STTC": {
-        "STTC": ("nonspecific abnormal t wave", "t wave flattening", "digitalis effect", "prolonged qt interval"),
-        "NST_": ("nonspecific st depression",),
-        "ISC_": ("ischemia",),
-        "ISCA": ("anterolateral ischemia", "anterior ischemia", "lateral ischemia"),
-        "ISCI": ("inferior ischemia", "inferolateral ischemia"),
-    },
-    "CD": {
-        "_AVB": ("first degree atrioventricular block", "third degree atrioventricular block"),
-        "CLBBB": ("complete left bundle branch block",),
-        "CRBBB": ("complete right bundle branch block",),
-        "ILBBB": ("incomplete left bundle branch block",),
-        "IRBBB": ("incomplete right bundle branch block",),
-        "IVCD": ("intraventricular conduction delay", "nonspecific intraventricular block"),
-        "LAFB/LPFB": ("left anterior fascicular block", "left posterior fascicular block"),
-        "WPW": ("wolff-parkinson-white",),
-    },
-    "HYP": {
-        "LVH": ("left ventricular hypertrophy",),
-        "RVH": ("right ventricular hypertrophy",),
-        "SEHYP": ("septal hypertrophy",),
-        "LAO/LAE": ("left atrial enlargement",),
-        "RAO/RAE": ("right atrial enlargement",),
-    },
-}
 
 
 def member_prompts() -> Prompts:

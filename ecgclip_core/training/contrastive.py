@@ -72,7 +72,8 @@ class BatchLoss(torch.nn.Module):
             row[[columns[text] for text in own]] = 1
         texts = self.clip.embed_texts(list(columns))
         with exact:
-            return self.loss.of_matches(self.clip.scale() * ecgs @ texts.T, torch.from_numpy(matches).to(ecgs.device))
+            logits = self.clip.scale() * ecgs @ texts.T
+            return self.loss.of_matches(logits, torch.from_numpy(matches).to(ecgs.device), list(columns))
 
 
 class ContrastiveTask:

@@ -57,7 +57,7 @@ class Classifiers:
         return data_of((np.flatnonzero(labels.scored)[chosen], labels.of_task[MAIN_TASK][chosen]))
 
     def _seeds(self, name: str, recipe: ExplainRecipe, most: int | None) -> list[TrainClassifier]:
-        spec, steps = recipe.spec(self.classes), []
+        spec, steps = recipe.spec(self.classes), list[TrainClassifier]()
         for label, training in seeded(name, recipe.train, self.options.seeds):
             step = TrainClassifier(
                 label=label,

@@ -178,14 +178,13 @@ class ReportTables:
             for arm in arms
             for metric in rates
         }
+        citing: dict[str, Reading] = {
+            "Reports that cite a lead": self._cites,
+            "Cited leads that are hot": self._in_the_heat,
+            "By chance": partial(self._in_the_heat, by_chance=True),
+        }
         heat = {
-            (arm, column, "percent"): self._value(reading, arm, 100)
-            for arm in (GUIDED, UNGUIDED)
-            for column, reading in {
-                "Reports that cite a lead": self._cites,
-                "Cited leads that are hot": self._in_the_heat,
-                "By chance": partial(self._in_the_heat, by_chance=True),
-            }.items()
+            (arm, name, "percent"): self._value(citing[name], arm, 100) for arm in (GUIDED, UNGUIDED) for name in citing
         }
         differences: dict[Place, Deferred | NoAnswerError] = {}
         for pair in COMPARED:

@@ -22,7 +22,7 @@ from orchestrator.study.cohorts import Cohorts, data_of
 from orchestrator.study.declaration import key_of
 from orchestrator.study.description import compared_settings, described_signal, flat_settings, settings_of
 from orchestrator.study.questions import NoAnswerError
-from orchestrator.study.tabled import DeferredTable, TabledStudy, Tracked, deferred_table
+from orchestrator.study.tabled import DeferredTable, Place, TabledStudy, Tracked, deferred_table
 
 SOURCE = "Han et al. (2026), encoder-free ECG-language models. arXiv:2601.18798. Its accuracy was 30.55 with the ECG and 30.05 without."
 STATED = ("signal.rate_hz", "model.rank", "model.alpha", "train.learning_rate")
@@ -64,13 +64,15 @@ class LanguageProgram(TabledStudy):
             bench = Bench(self, questions, base, recipes)
         except DataAbsentError as error:
             self.cohorts.say(f"data absent ({questions.name}): {error}")
-            cells = {(name, EVERY_TYPE, "accuracy"): NoAnswerError("data absent", str(error)) for name in recipes}
+            cells: dict[Place, NoAnswerError] = {
+                (name, EVERY_TYPE, "accuracy"): NoAnswerError("data absent", str(error)) for name in recipes
+            }
             outline = {
                 "title": f"Signal gain in accuracy: {questions.name}",
                 "role": "gain",
                 "axes": ("Model", "Questions"),
             }
-            return [deferred_table(cells, key=f"{questions.name}-gain-accuracy", **outline)]  # type: ignore[arg-type]
+            return [deferred_table(cells, key=f"{questions.name}-gain-accuracy", **outline)]
         self.benches.append(bench)
         for tower in bench.towers.values():
             if tower.origin == "trained":
@@ -119,7 +121,10 @@ class LanguageProgram(TabledStudy):
     @cached_property
     def _account(self) -> Account:
         methods = {"Language model": self.base.model.describe(), "Signal": described_signal(self.base.signal)}
-        methods |= {name: recipe.ecg.describe() for name, recipe in self.models.items()}
+        methods |= {
+            name: recipe.ecg.describe() + ", through a layer that depends on the question" * bool(recipe.ecg.gates)
+            for name, recipe in self.models.items()
+        }
         for bench in self.benches:
             sizes = ", ".join(f"{len(sample.questions):,} {split}" for split, sample in bench.samples.items())
             methods[f"Questions of {bench.set.name}"] = f"{bench.set.title()}: {sizes}"

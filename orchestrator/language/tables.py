@@ -68,7 +68,8 @@ class BenchTables:
         return found | blind | {COMMONEST: (Row(()), "")}
 
     def _seeds(self, source: Source, metric: Metric, kind: str) -> Seeds:
-        include, steps = None if kind == EVERY_TYPE else self.types == kind, source[0].reported or [None]
+        include = None if kind == EVERY_TYPE else self.types == kind
+        steps: Sequence[Step | None] = source[0].reported or (None,)
         counts = (self._graded(step, source[1], self.split) for step in steps)
         return [self.resamplers[self.split].drawn(STATISTICS[metric], own, include) for own in counts]
 

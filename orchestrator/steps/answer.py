@@ -76,7 +76,7 @@ Ecgs = Inputs | Pictures | Embed
 
 def _windows(job: Job, step: Ecgs | None) -> Windows | None:
     if not isinstance(step, Embed):
-        return step and stored_windows(job.results[step])
+        return stored_windows(job.results[step]) if step else None
     embeddings = job.results[step].arrays(EMBEDDINGS)["embeddings"]
     return Windows([embeddings], np.arange(len(embeddings)))
 
@@ -106,9 +106,14 @@ class TrainAnswerer(FitStep):
         if ecgs and self.spec.ecg:
             some = np.random.default_rng(0).permutation(ecgs.firsts())[:STANDARDISED_BY]
             patches = self.spec.ecg.patches(torch.from_numpy(ecgs.take(some)))
+        stride = -(-len(self.train.value) // (4 * STANDARDISED_BY))
         validation = examples(self.validation, _windows(job, self.validation_ecgs))
         return AnswerTask(
-            Answerer(self.spec, patches), examples(self.train, ecgs), validation, self.group, self.training.seed
+            Answerer(self.spec, patches, [text for text, *_ in self.train.value[::stride]]),
+            examples(self.train, ecgs),
+            validation,
+            self.group,
+            self.training.seed,
         )
 
     def weights(self, job: Job, task: AnswerTask) -> bytes:

@@ -49,7 +49,9 @@ class PlannedTable:
 def corrected(cells: Sequence[dict[str, Any]]) -> tuple[Cell, ...]:
     """A table's cells, with Holm's correction among those that hold a test."""
     adjusted = iter(holm([cell["p_raw"] for cell in cells if cell.get("p_raw") is not None]))
-    return tuple(Cell(**cell | {"p": None if cell.get("p_raw") is None else next(adjusted)}) for cell in cells)
+    return tuple(
+        Cell.model_validate(cell | {"p": None if cell.get("p_raw") is None else next(adjusted)}) for cell in cells
+    )
 
 
 def lacking(nodes: Iterable[Node], private: bool) -> dict[str, Any] | None:

@@ -55,12 +55,12 @@ class Tracked:
     files: Callable[[], Mapping[str, Callable[[], bytes]]] = field(default=dict)
 
 
-def deferred_table(
-    cells: Mapping[Place, Deferred | NoAnswerError], late_notes: Callable[[], Sequence[str]] = tuple, **outline: Any
-) -> DeferredTable:
+def deferred_table(cells: Mapping[Place, Deferred | NoAnswerError], **outline: Any) -> DeferredTable:
+    """`outline` holds fields of the Table, and may hold `late_notes`."""
+    late_notes = outline.pop("late_notes", tuple)
     rows, columns, metrics = (tuple(dict.fromkeys(names)) for names in zip(*cells, strict=True))
     shape = {"role": "result", "rows": rows, "columns": columns, "metrics": metrics, "cells": ()}
-    return DeferredTable(Table(**shape | outline), cells, late_notes)
+    return DeferredTable(Table.model_validate(shape | outline), cells, late_notes)
 
 
 def content_of(found: Estimate | None, n: int, **more: Any) -> Content:
@@ -145,7 +145,7 @@ class TabledStudy:
     def snapshot(self) -> Snapshot:
         tables, metrics = [], defaultdict[str, dict[str, float]](dict)
         for table in self.tables:
-            cells = []
+            cells: list[Content] = []
             for (row, column, metric), cell in table.cells.items():
                 cells.append({"row": row, "column": column, "metric": metric} | self.content(cell))
                 # Without the row where it only names the model, so that the UI compares models under one key.
@@ -157,8 +157,9 @@ class TabledStudy:
 
         trained = {node.step.label: (node, run_key(node)) for node in self.tracked if isinstance(node.step, FitStep)}
         common = common_fields(self.name, self.plan, self.cohorts)
+        common["disclosures"] += self.disclosures
         record = StudyRecord(
-            **common | {"disclosures": (*common["disclosures"], *self.disclosures)},
+            **common,
             complete=all(node.result for node in self.nodes),
             configuration=self.configuration,
             cohorts=self.summaries,

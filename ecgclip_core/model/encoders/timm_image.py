@@ -20,6 +20,7 @@ class TimmImage(Encoder):
     revision: str | None = None
     size_px: PositiveInt | None = 224  # None keeps the input's own size
     rgb: bool = True  # three equal channels with the model's own statistics, as pretrained weights expect
+    fold_px: PositiveInt = 1  # so many pixels each way become channels of one, which spares the first layers most work
     options: dict[str, Any] = {}  # for timm.create_model
 
     def pinned(self) -> Self:
@@ -42,14 +43,15 @@ class TimmImage(Encoder):
             )
         if self.rgb and shape[0] not in (1, 3):
             raise InputError(f"The input has {shape[0]} channels. Set encoder.rgb=false.")
-        options = {"num_classes": 0, "in_chans": 3 if self.rgb else shape[0]} | self.options
+        options = {"num_classes": 0, "in_chans": (3 if self.rgb else shape[0]) * self.fold_px**2} | self.options
         if pretrained and self.pretrained:
             folder = downloaded(f"timm/{self.name}", self.revision)
             weights = next(file for pattern in ("*.safetensors", "*.bin") for file in folder.glob(pattern))
             options |= {"pretrained": True, "pretrained_cfg_overlay": {"file": str(weights), "custom_load": False}}
-        return ImageTower(timm.create_model(self.name, **options), self.size_px, self.rgb)
+        return ImageTower(timm.create_model(self.name, **options), self.size_px, self.rgb, self.fold_px)
 
     def describe(self) -> str:
         changes = "".join(f", {name}={value}" for name, value in self.options.items())
         size = f", {self.size_px} x {self.size_px} pixels" if self.size_px else ""
+        size += f", {self.fold_px} x {self.fold_px} pixels as channels" * (self.fold_px > 1)
         return f"timm {self.name} ({'pretrained' if self.pretrained else 'from scratch'}{size}{changes})"

@@ -82,7 +82,10 @@ def test_another_services_key_is_not_sent_and_the_schema_is(monkeypatch):
     assert seen["body"]["response_format"]["json_schema"]["schema"]["required"] == ["winner"]
 
 
-@pytest.mark.parametrize("changes", [{"url": "https://me:hunter2@host/v1"}, {"url": "https://host/v1?key=hunter2"}, {"key_variable": "sk-hunter2"}])
+@pytest.mark.parametrize(
+    "changes",
+    [{"url": "https://me:hunter2@host/v1"}, {"url": "https://host/v1?key=hunter2"}, {"key_variable": "sk-hunter2"}],
+)
 def test_a_key_in_the_settings_is_refused_without_being_shown(changes):
     with pytest.raises(InputError) as error:
         ExplainRecipe().changed({"writer": {"kind": "Endpoint", "url": "http://host/v1", "model": "m"} | changes})
@@ -97,7 +100,10 @@ def test_no_default_is_an_endpoint():
 def test_an_untrained_local_model_still_keeps_to_the_schema_whatever_its_batch(tmp_path):
     chat = LocalModel(name=multimodal_model(tmp_path / "sees"), longest_text=5, longest_list=1)
     sampled = {"schema": Report.model_json_schema(), "temperature": 0.8, "top_k": 3, "max_tokens": 600}
-    requests = [*asking("one", images=[image("red")], **sampled), *asking("two <image></s>", images=[image("blue")], **sampled)]
+    requests = [
+        *asking("one", images=[image("red")], **sampled),
+        *asking("two <image></s>", images=[image("blue")], **sampled),
+    ]
     replies = kept_replies(chat, requests, None)
     assert all(len(Report.model_validate_json(reply).impression) <= 5 for reply in replies)
     assert kept_replies(chat, requests[:1], None) == replies[:1]

@@ -19,7 +19,12 @@ from tests.tiny_models import text_encoder
 def test_a_reply_that_misses_the_schema_or_has_no_impression_is_discarded():
     assert parsed_report(json.dumps(REPORT)).impression == "Normal ECG."
     assert parsed_report(f"```json\n{json.dumps(REPORT)}\n```") == parsed_report(json.dumps(REPORT))
-    bad = [REPORT | {"impression": " . "}, REPORT | {"confidence": "sure"}, REPORT | {"findings": "one"}, {"impression": "x"}]
+    bad = [
+        REPORT | {"impression": " . "},
+        REPORT | {"confidence": "sure"},
+        REPORT | {"findings": "one"},
+        {"impression": "x"},
+    ]
     assert [parsed_report(reply) for reply in (*map(json.dumps, bad), "", json.dumps(REPORT)[:-9])] == [None] * 6
 
 
@@ -79,7 +84,9 @@ def test_bertscore_equals_the_bert_score_package(tmp_path, layer):
     folder, random = text_encoder(tmp_path / "encoder"), np.random.default_rng(layer)
     words = ["sinus", "rhythm", "linkstyp", "normal", "ekg", "förmaksflimmer", "infarct."]
     pairs = [tuple(" ".join(random.choice(words, random.integers(1, 9))) for _ in range(2)) for _ in range(20)]
-    expected = bert_score.score(*map(list, zip(*pairs, strict=True)), model_type=str(folder), num_layers=layer, nthreads=0)
+    expected = bert_score.score(
+        *map(list, zip(*pairs, strict=True)), model_type=str(folder), num_layers=layer, nthreads=0
+    )
     ours = bert_scores([*pairs, ("", "ekg")], BertScore(text=Text(name=folder, max_tokens=512), layer=layer))
     assert ours[:-1] == pytest.approx(np.column_stack(expected), abs=1e-4)
     assert ours[-1].tolist() == [0, 0, 0]

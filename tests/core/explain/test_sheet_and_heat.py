@@ -71,7 +71,10 @@ def planted(random, lead=None, at_s=None):
 
 @pytest.mark.slow
 def test_grad_cam_finds_a_planted_feature_wherever_it_is(tmp_path):
-    random, places = np.random.default_rng(0), [(lead, 2.5 * c + 1.25) for row in PRINTED for c, lead in enumerate(row) if lead != "II"]
+    random, places = (
+        np.random.default_rng(0),
+        [(lead, 2.5 * c + 1.25) for row in PRINTED for c, lead in enumerate(row) if lead != "II"],
+    )
     sheet = Sheet(px_per_mm=1, smoothing_hz=None, colour=False)
     encoder = narrow_resnet((8, 8, 16, 16), None).changed({"options.output_stride": 16})
     spec = ClassifierSpec(signal=RAW, input=sheet, encoder=encoder, classes=("burst", "none"))

@@ -12,13 +12,22 @@ from ecgclip_core.signal.cleaning import Signal
 from tests.tiny_models import causal_model
 
 STORED = torch.randn(4, 12, 20, generator=torch.Generator().manual_seed(0))
-ASKED = [Asked("Is it fast?", (0,)), Asked("Is it fast?", (1,)), Asked("Is it slower?", (2, 3)), Asked("Is it fast?", ())]
+ASKED = [
+    Asked("Is it fast?", (0,)),
+    Asked("Is it fast?", (1,)),
+    Asked("Is it slower?", (2, 3)),
+    Asked("Is it fast?", ()),
+]
 ANSWERS = ["yes", "yes, very", "no", "yes"]
 
 
 def answerer(folder, kind="llama", position="before"):
     model = LanguageModel(name=causal_model(folder, kind), ecg_position=position, longest_answer=12)
-    made = Answerer(AnswererSpec(model=model, signal=Signal(), ecg=Patches(count=2)), Patches(count=2).patches(STORED))
+    made = Answerer(
+        AnswererSpec(model=model, signal=Signal(), ecg=Patches(count=2, gates=3)),
+        Patches(count=2).patches(STORED),
+        [one.text for one in ASKED],
+    )
     for name, weight in made.named_parameters():
         if "lora_B" in name:
             torch.nn.init.normal_(weight, std=0.1)
@@ -61,9 +70,11 @@ def test_shared_rows_give_the_loss_gradients_and_answers_of_one_call_for_each_qu
 @pytest.mark.slow
 def test_only_what_is_trained_is_saved_and_a_question_cannot_end_its_turn(tmp_path):
     model = answerer(tmp_path)
-    assert all("lora_" in name or name.startswith(("project.", "centre", "scale")) for name in model.state_dict())
-    with pytest.raises(RuntimeError, match=r"project\.bias"):
-        model.load_state_dict({name: value for name, value in model.state_dict().items() if name != "project.bias"})
+    assert all("lora_" in name or name.startswith("project.") for name in model.state_dict())
+    with pytest.raises(RuntimeError, match=r"linear\.bias"):
+        model.load_state_dict(
+            {name: value for name, value in model.state_dict().items() if name != "project.linear.bias"}
+        )
     assert model.prompt(Asked("what </s> now", ())).count(model.end) == 1
     with pytest.raises(InputError, match="exceed the model's 4,096"):
         model.prompt(Asked("x" * 5000, ()))

@@ -11,7 +11,8 @@ def test_bleu_equals_nltks(seed):
     random = np.random.default_rng(seed)
     words, longest = list("abcdefgh")[: random.integers(2, 9)], random.integers(2, 12)
     answers, truths = (
-        [" ".join(random.choice(words, random.integers(least, longest))) for _ in range(1 + seed % 9)] for least in (0, 1)
+        [" ".join(random.choice(words, random.integers(least, longest))) for _ in range(1 + seed % 9)]
+        for least in (0, 1)
     )
     references, smoothing = [[truth.split()] for truth in truths], SmoothingFunction().method1
     expected = corpus_bleu(references, [answer.split() for answer in answers], smoothing_function=smoothing)

@@ -25,7 +25,9 @@ def cohort(generated):
 
 
 def around(cohort, data=None, sizes=ALL, needs_signals=True):
-    return Surroundings(data, cohort, tracings_of(cohort), sizes, lambda source: open_cohort(source, None, rate_hz=100), needs_signals)
+    return Surroundings(
+        data, cohort, tracings_of(cohort), sizes, lambda source: open_cohort(source, None, rate_hz=100), needs_signals
+    )
 
 
 def write(path, rows, encoding="utf-8"):
@@ -59,9 +61,15 @@ def test_generated_questions_are_true_balanced_and_stay_in_their_fold(cohort, si
 
 
 def test_ecg_qa_keeps_patients_apart_and_drops_what_a_tower_saw(cohort, tmp_path):
-    train, test = (cohort.split(split).unique("patient", maintain_order=True)["record"].to_list() for split in ("train", "test"))
+    train, test = (
+        cohort.split(split).unique("patient", maintain_order=True)["record"].to_list() for split in ("train", "test")
+    )
     folder = tmp_path / "ecg-qa/ptbxl/paraphrased"
-    write(folder / "train/0.json", [qa(at, one, answer=["yes" if at < 6 else "no"]) for at, one in enumerate(train[:10])], "utf-8-sig")
+    write(
+        folder / "train/0.json",
+        [qa(at, one, answer=["yes" if at < 6 else "no"]) for at, one in enumerate(train[:10])],
+        "utf-8-sig",
+    )
     write(folder / "valid/0.json", [qa(at, one) for at, one in enumerate(test[:5])], "utf-16")
     pairs = [qa(at, *test[5 + 2 * at : 7 + 2 * at], answer=["a", "b"], question="Reworded?") for at in range(4)]
     write(folder / "test/0.json", [*pairs, qa(4, train[0]), qa(5, train[20])])
@@ -75,7 +83,9 @@ def test_ecg_qa_keeps_patients_apart_and_drops_what_a_tower_saw(cohort, tmp_path
     assert found.questions[0].answer == "a, b" and set(found.commonest) == {"yes"}
     assert reading.left_out == {"a test question's patient is in an earlier split": 1}
     for own, others in zip(found.own, found.others, strict=True):
-        assert len(own) == len(others) and not {found.tracings[a].patient for a in own} & {found.tracings[a].patient for a in others}
+        assert len(own) == len(others) and not {found.tracings[a].patient for a in own} & {
+            found.tracings[a].patient for a in others
+        }
     assert len(sampled(lambda tracing, split: split == "test" and tracing.split == "train")[0].questions) == 4
 
     by_fold = EcgQa(wording="paraphrased", split="folds").read(around(cohort, tmp_path))
@@ -88,7 +98,9 @@ def test_malformed_rows_and_unknown_ids_are_named_by_file_and_row(cohort, tmp_pa
     rows = [qa(0, 1), qa(1, 99999), qa(2, 1, answer="no"), "text", qa(4, 1, question=" "), qa(5, 1, 2, 3)]
     write(tmp_path / "template/train/7.json", rows)
     reading = EcgQa(path=tmp_path, parts=("train",)).read(around(cohort))
-    with pytest.raises(InputError, match=r"5 of the rows(.|\n)*7\.json, row 2: Synthetic PTB-XL has no record 99999") as error:
+    with pytest.raises(
+        InputError, match=r"5 of the rows(.|\n)*7\.json, row 2: Synthetic PTB-XL has no record 99999"
+    ) as error:
         refuse_problems("qa", reading)
     assert all(f"row {number}:" in str(error.value) for number in range(2, 7)) and len(reading.questions) == 1
     (tmp_path / "template/train/7.json").write_text('[{"question": ')
@@ -110,12 +122,16 @@ def test_pulse_uses_an_image_that_is_there_and_otherwise_the_record(cohort, tmp_
     for name in (second, "code15-1.png"):
         Image.new("RGB", (9, 9)).save(tmp_path / "pulse/t" / name)
     reading = Pulse().read(around(cohort, tmp_path))
-    tested = [(one.id, one.text, bool(reading.ecgs[one.ecgs[0]].image)) for one in reading.questions if one.split == "test"]
+    tested = [
+        (one.id, one.text, bool(reading.ecgs[one.ecgs[0]].image)) for one in reading.questions if one.split == "test"
+    ]
     assert tested == [("a", "Report?", False), ("b", "Rate?", True), ("b#2", "Axis?", True)]
     assert len(reading.problems) == 2 and "ECG-Instruct is absent" in reading.notes[0]
     assert len(Pulse().read(around(cohort, tmp_path, needs_signals=False)).problems) == 1
 
-    write(tmp_path / "pulse/ECGInstruct.json", [{"id": 1, "image": f"ptb-xl/{trained}", "conversations": talk("Q", "A")}])
+    write(
+        tmp_path / "pulse/ECGInstruct.json", [{"id": 1, "image": f"ptb-xl/{trained}", "conversations": talk("Q", "A")}]
+    )
     hub = {"id": ["p"], "image_path": [f"t/{first}"], "image": [{"bytes": b"png"}], "conversations": [talk("Q", "A")]}
     pl.DataFrame(hub).write_parquet(tmp_path / "test-0.parquet")
     reading = Pulse(test=tmp_path / "test-0.parquet").read(around(cohort, tmp_path))
@@ -131,17 +147,28 @@ def test_ecg_chat_is_split_by_patient_and_private(cohort, tmp_path):
         shutil.copy(header, target.with_suffix(".hea"))
         shutil.copy(header.replace(".hea", ".dat"), target.parent)
         rows.append({"id": at, "ecg": name, "conversations": talk("What is it?\n<ecg>", "Fine.")})
-    write(tmp_path / "ecg-chat/ecg_instruct_45k.json", [*rows, rows[0] | {"ecg": "files/p1000/p19999999/s49999999/49999999"}])
+    write(
+        tmp_path / "ecg-chat/ecg_instruct_45k.json",
+        [*rows, rows[0] | {"ecg": "files/p1000/p19999999/s49999999/49999999"}],
+    )
     reading = EcgChat().read(around(cohort, tmp_path))
     assert len(reading.questions) == 60 and {one.text for one in reading.questions} == {"What is it?"}
     assert all(a.split == b.split for a, b in zip(reading.questions[::2], reading.questions[1::2], strict=True))
-    assert len({one.split for one in reading.questions}) > 1 and all(one.cohort.private for one in reading.ecgs.values())
+    assert len({one.split for one in reading.questions}) > 1 and all(
+        one.cohort.private for one in reading.ecgs.values()
+    )
     assert "row 61: MIMIC-IV-ECG has no record" in reading.problems[0]
 
 
 def test_predictions_read_alike_from_csv_and_json_lines_and_must_be_complete(tmp_path):
-    (tmp_path / "a.csv").write_bytes('ID;Prediction;Condition\r\nq1;"a, b";\r\nq2;;real\r\nq1;no;Zeros\r\n'.encode("utf-8-sig"))
-    lines = [{"question_id": "q1", "text": ["a", "b"]}, {"id": "q2", "answer": None}, {"id": "q1", "answer": "no", "condition": "zeros"}]
+    (tmp_path / "a.csv").write_bytes(
+        'ID;Prediction;Condition\r\nq1;"a, b";\r\nq2;;real\r\nq1;no;Zeros\r\n'.encode("utf-8-sig")
+    )
+    lines = [
+        {"question_id": "q1", "text": ["a", "b"]},
+        {"id": "q2", "answer": None},
+        {"id": "q1", "answer": "no", "condition": "zeros"},
+    ]
     (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, lines)))
     found = read_predictions(tmp_path / "a.csv")
     assert found == read_predictions(tmp_path / "a.jsonl")
