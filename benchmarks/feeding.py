@@ -12,7 +12,6 @@ import torch
 from benchmarks.data import signals_mv, training_records
 from benchmarks.timing import Row, timed
 from ecgclip_core.model.clip import Clip
-from ecgclip_core.model.encoders.timm_image import TimmImage
 from ecgclip_core.model.spec import Text
 from ecgclip_core.model.text_tower import new_text_tower
 from ecgclip_core.recipe import Recipe
@@ -20,16 +19,10 @@ from ecgclip_core.signal.representation import stored_inputs
 from ecgclip_core.training.contrastive import ContrastiveTask, Pairs
 from ecgclip_core.training.examples import Windows
 from ecgclip_core.training.loop import fit
+from sweeps.presets import CPU
 
 # The faster the model, the harder it is to feed, so this is a small one.
-NARROW = TimmImage(
-    name="resnet10t",
-    pretrained=False,
-    size_px=None,
-    rgb=False,
-    options={"channels": (16, 32, 64, 128), "stem_width": 8},
-)
-SMALL = Recipe(encoder=NARROW, text=Text(name=None), embedding_size=128).changed(
+SMALL = Recipe(encoder=CPU.recipe.encoder, text=Text(name=None), embedding_size=128).changed(
     {"train.device": "cpu", "train.workers": 1, "train.epochs": 2, "train.batch_size": 128}
 )
 

@@ -5,6 +5,15 @@ from ecgclip_core.data.sources.chapman import Chapman
 from ecgclip_core.data.sources.manifest import Manifest
 from ecgclip_core.data.sources.ptb_xl import PtbXl
 from ecgclip_core.data.sources.wfdb_folder import WfdbFolder
+from ecgclip_core.explain.chats.endpoint import Endpoint
+from ecgclip_core.explain.chats.local_model import LocalModel
+from ecgclip_core.explain.chats.stand_in import StandIn
+from ecgclip_core.explain.recipe import ExplainRecipe
+from ecgclip_core.language.connectors import Patches, Picture, Tower
+from ecgclip_core.language.recipe import LanguageRecipe
+from ecgclip_core.language.sets.conversations import EcgChat, Pulse
+from ecgclip_core.language.sets.ecg_qa import EcgQa
+from ecgclip_core.language.sets.statements import StatementQuestions
 from ecgclip_core.model.encoder import Encoder
 from ecgclip_core.model.encoders.resnet1d import ResNet1d
 from ecgclip_core.model.encoders.timm_image import TimmImage
@@ -16,9 +25,12 @@ from ecgclip_core.model.spec import Text
 from ecgclip_core.recipe import Recipe
 from ecgclip_core.signal.representation import Representation, TimeFrequency
 from ecgclip_core.signal.representations.scalogram import Scalogram
+from ecgclip_core.signal.representations.sheet import Sheet
 from ecgclip_core.signal.representations.spectrogram import Spectrogram
 from ecgclip_core.signal.representations.waveform import Waveform
 from ecgclip_core.text.statements import LabelCaptions
+from orchestrator.explain.declaration import ExplainStudy
+from orchestrator.language.declaration import LanguageStudy
 from orchestrator.study.declaration import Only, Scores, Study, Weights
 from orchestrator.study.space import Choice, Range, Search
 from sweeps.cli.run import main
@@ -28,16 +40,27 @@ __all__ = [
     "Between",
     "Chapman",
     "Choice",
+    "EcgChat",
+    "EcgQa",
     "Encoder",
+    "Endpoint",
+    "ExplainRecipe",
+    "ExplainStudy",
     "InfoNce",
     "LabelCaptions",
+    "LanguageRecipe",
+    "LanguageStudy",
+    "LocalModel",
     "Loss",
     "Manifest",
     "MatchingLoss",
     "MultiPositive",
     "Only",
+    "Patches",
+    "Picture",
     "Preset",
     "PtbXl",
+    "Pulse",
     "Range",
     "Recipe",
     "Representation",
@@ -45,12 +68,16 @@ __all__ = [
     "Scalogram",
     "Scores",
     "Search",
+    "Sheet",
     "Sigmoid",
     "Spectrogram",
+    "StandIn",
+    "StatementQuestions",
     "Study",
     "Text",
     "TimeFrequency",
     "TimmImage",
+    "Tower",
     "Waveform",
     "Weights",
     "WfdbFolder",

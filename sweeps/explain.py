@@ -7,11 +7,7 @@ python sweeps/explain.py --data DIR --set 'writer={kind: Endpoint, url: https://
 
 from typing import Any
 
-from ecgclip_core.explain.chats.stand_in import StandIn
-from ecgclip_core.explain.recipe import ExplainRecipe
-from ecgclip_core.model.spec import Text
-from orchestrator.explain.declaration import ExplainStudy
-from sweeps.api import Preset, TimmImage, main
+from sweeps.api import ExplainRecipe, ExplainStudy, Preset, StandIn, Text, TimmImage, main
 from sweeps.presets import narrow_resnet, narrow_vit
 
 SMALL: dict[str, Any] = {

@@ -6,13 +6,19 @@ python sweeps/language.py --data DIR --preset cpu --seeds 3
 
 from typing import Any
 
-from ecgclip_core.language.connectors import Patches, Picture, Tower
-from ecgclip_core.language.recipe import LanguageRecipe
-from ecgclip_core.language.sets.conversations import EcgChat, Pulse
-from ecgclip_core.language.sets.ecg_qa import EcgQa
-from ecgclip_core.language.sets.statements import StatementQuestions
-from orchestrator.language.declaration import LanguageStudy
-from sweeps.api import Preset, main
+from sweeps.api import (
+    EcgChat,
+    EcgQa,
+    LanguageRecipe,
+    LanguageStudy,
+    Patches,
+    Picture,
+    Preset,
+    Pulse,
+    StatementQuestions,
+    Tower,
+    main,
+)
 from sweeps.recipe import best_recipe
 
 ON_CPUS: dict[str, Any] = {

@@ -38,9 +38,8 @@ def chat_server(reply=text_of, faults=()):
             time.sleep(0.6 if fault == "slow" else 0.01)
             content = json.dumps({"choices": [{"message": {"content": reply(body)}}]})
             status = fault if isinstance(fault, int) else 200
-            content = {"garbage": "<html>", "empty": "{}"}.get(
-                fault, content if status == 200 else f"bad key {self.headers['Authorization']}"
-            )
+            content = content if status == 200 else f"bad key {self.headers['Authorization']}"
+            content = {"garbage": "<html>", "empty": "{}"}.get(fault, content)
             with lock:
                 server.open -= 1
             with contextlib.suppress(OSError):

@@ -116,7 +116,7 @@ class LanguageProgram(TabledStudy):
             return buffer.getvalue()
 
         name = f"answers/{self.cohorts.options.split}-{self.plan.node(step).id.partition('-')[2]}.parquet"
-        return {name: answers} if self.done(step) and not self.private else {}
+        return {name: answers} if self.done(step) and not bench.private else {}
 
     @cached_property
     def _account(self) -> Account:
@@ -140,9 +140,7 @@ class LanguageProgram(TabledStudy):
                 "question alone gives. The other controls do not.",
                 "Stock phrases raise BLEU whether or not the answer is true.",
             ),
-            sheets={}
-            if self.private
-            else {f"questions-{bench.set.name}": self._listed(bench) for bench in self.benches},
+            sheets={f"questions-{bench.set.name}": self._listed(bench) for bench in self.benches if not bench.private},
         )
 
     def account(self) -> Account:

@@ -78,6 +78,7 @@ class Bench:
             raise DataAbsentError(f"None of the rows of {questions.title()} can be used.")
         self.samples = samples(questions.name, self.reading, sizes, self._seen_by_tower)
         self.reported = self.samples[options.split]
+        self.private = any(tracing.cohort and tracing.cohort.private for tracing in self.reading.ecgs.values())
         self._records, self._rows, self._test_rows = cache(self._table), cache(self._examples), cache(self._asked)
         self.rows = {name: self._row(name, recipe, sees=True) for name, recipe in recipes.items()}
         # One blind model serves all rows that differ only in how they see the ECG.

@@ -69,6 +69,9 @@ class Tables:
     def _ask(self, arm: Arm, question: Question) -> Answer:
         return answer(self.wiring, arm, question)
 
+    def _main_pairs(self) -> dict[str, tuple[Arm, Arm]]:
+        return {f"{b} - {a}": (self.main[b], self.main[a]) for a, b in combinations(self.main, 2)}
+
     def _paired(self, first: Arm, second: Arm, question: Question) -> Quantity:
         return Quantity(answer(self.wiring, first, question, second), answer(self.wiring, second, question, first))
 
@@ -95,7 +98,7 @@ class Tables:
             macro(tasks | common),
             ALL_METRICS,
         )
-        pairs = {f"{b} - {a}": (self.main[b], self.main[a]) for a, b in combinations(self.main, 2)}
+        pairs = self._main_pairs()
         self._add(
             "difference", "Paired differences, zero-shot", "difference", tasks, pairs,
             lambda row, column: self._paired(*pairs[column], tasks[row]),
@@ -262,7 +265,7 @@ class Tables:
         ]
         key = f"external-{key_of(source.name)}"
         self._add(key, f"External validation: {title}", "external", [*classes, *macros], self.main, quantity)
-        pairs = {f"{b} - {a}": (self.main[b], self.main[a]) for a, b in combinations(self.main, 2)}
+        pairs = self._main_pairs()
         self._add(
             f"{key}-difference", f"{title}: paired differences", "difference", [f"Macro on {title}"], pairs,
             lambda _, column: self._paired(*pairs[column], Question(external=source)),

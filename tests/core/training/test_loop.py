@@ -53,7 +53,9 @@ def test_info_nce_is_the_mean_of_two_cross_entropies():
 
 def test_with_distinct_texts_the_multi_positive_loss_is_info_nce_and_the_sigmoid_loss_is_worked_by_hand():
     ecgs, texts = torch.randn(2, 6, 4, generator=torch.manual_seed(1))
-    assert MultiPositive().of_matches(ecgs @ texts.T, torch.eye(6), "abcdef") == pytest.approx(InfoNce()(ecgs, texts, 1).item())
+    assert MultiPositive().of_matches(ecgs @ texts.T, torch.eye(6), "abcdef") == pytest.approx(
+        InfoNce()(ecgs, texts, 1).item()
+    )
     loss = Sigmoid(bias=-1).of_matches(torch.tensor([[1.0, 1 + np.log(3)]]), torch.tensor([[1.0, 0.0]]), "ab")
     assert loss == pytest.approx(np.log(2) + np.log(4))
 
