@@ -29,7 +29,7 @@ def read_predictions(path: Path) -> Predictions:
             else {}
         )
         condition, answer = str(row.get("condition") or "real").lower(), row.get("answer")
-        if not {"id", "answer"} <= row.keys() or condition not in CONDITIONS:
+        if row.get("id") in (None, "") or "answer" not in row or condition not in CONDITIONS:
             raise InputError(
                 f"{path}, row {number}: it needs an id and an answer, and any condition is one of {', '.join(CONDITIONS)}."
             )

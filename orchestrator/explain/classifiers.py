@@ -119,7 +119,15 @@ class Classifiers:
                     needed, partial(rates, classes, metric), self.main, published
                 )
         note = "Label-supervised. Each class's threshold is the one with the best F1 on the validation split."
-        return deferred_table(cells, key=key, title=title, axes=("Class", "Model"), split=split, notes=(note,))
+        return deferred_table(
+            cells,
+            key=key,
+            title=title,
+            axes=("Class", "Model"),
+            split=split,
+            notes=(note,),
+            headline=split == self.options.split,
+        )
 
     def backbones(self, rows: Mapping[str, Mapping[str, Any]]) -> list[DeferredTable]:
         """On the validation split whatever is reported elsewhere, since a backbone is chosen by them."""

@@ -8,13 +8,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from safetensors.numpy import save
 
-from ecgclip_core.errors import InputError
 from ecgclip_core.explain.evidence import Evidence
 from ecgclip_core.explain.recipe import ClassifierSpec
 from ecgclip_core.signal.paper import size_px
 from orchestrator.engine.step import Data, Facts, Job, Needs, ShardedStep, Step
 from orchestrator.engine.store import Result
-from orchestrator.steps.fitting import WEIGHTS, FitStep
+from orchestrator.steps.fitting import WEIGHTS, FitStep, building
 from orchestrator.steps.inputs import Inputs, planned_windows, stored_windows
 from orchestrator.steps.score import SCORES
 
@@ -58,12 +57,8 @@ class TrainClassifier(FitStep):
 def built(spec: ClassifierSpec, label: str, *, pretrained: bool) -> Classifier:
     from ecgclip_core.explain.classifier import Classifier
 
-    try:
+    with building(label):
         return Classifier(spec, pretrained=pretrained)
-    except InputError:
-        raise
-    except Exception as error:
-        raise InputError(f'The encoder of "{label}" cannot be built for a sheet: {error}') from error
 
 
 def _classifier(job: Job, model: TrainClassifier) -> Classifier:

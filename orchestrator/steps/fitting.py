@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from ecgclip_core.errors import InputError
 from ecgclip_core.training.settings import Training
 from orchestrator.engine.step import Facts, GroupStep, Job, Needs
 
@@ -12,6 +15,17 @@ if TYPE_CHECKING:
     from ecgclip_core.training.loop import Progress, Task
 
 WEIGHTS = "weights.safetensors"
+
+
+@contextlib.contextmanager
+def building(label: str) -> Iterator[None]:
+    """Around a trial build of a model, while the study is planned."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f'The ECG encoder of "{label}" cannot be built for its input: {error}') from error
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

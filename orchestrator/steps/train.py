@@ -12,7 +12,7 @@ from ecgclip_core.model.loss import Loss
 from ecgclip_core.model.spec import ModelSpec
 from ecgclip_core.settings import flat, plain
 from orchestrator.engine.step import Data, Facts, Job, Step
-from orchestrator.steps.fitting import WEIGHTS, FitStep
+from orchestrator.steps.fitting import WEIGHTS, FitStep, building
 from orchestrator.steps.inputs import Inputs, stored_windows
 from orchestrator.steps.texts import MakeCaptions, TextFeatures, feature_table
 
@@ -106,12 +106,8 @@ def check_ecg_tower(spec: ModelSpec, label: str) -> None:
 
     key = repr((spec.signal, spec.input, spec.encoder))
     if key not in _checked:
-        try:
+        with building(label):
             Clip(spec, 8, pretrained=True)
-        except InputError:
-            raise
-        except Exception as error:
-            raise InputError(f'The ECG encoder of "{label}" cannot be built for its input: {error}') from error
         _checked.add(key)
 
 

@@ -83,7 +83,7 @@ def _layout(rows: Rows) -> tuple[Rows, list[str] | None, Rows]:
         clocks = [at for at, row in enumerate(top) if _label(row[0])[0].casefold() in _TIME_NAMES and any(row[9:])]
         first, *body = map(list, zip_longest(*(rows[at] for at in clocks + labelled), fillvalue=""))
         return rows[: labelled[0]], first, [row for row in body if any(row)]
-    start = next((at for at, row in enumerate(top) if sum(map(_is_number, row)) >= 8 and not _has_text(row)), None)
+    start = next((at for at, row in enumerate(top) if sum(map(_is_number, row)) >= 8), None)
     if start is None or (start and sum(map(bool, rows[start - 1])) >= 8):
         raise InputError("the table does not name the leads. Head its columns I, II, III, aVR, aVL, aVF and V1 to V6")
     return rows[:start], None, rows[start:]

@@ -121,8 +121,9 @@ def test_rounded_times_give_the_whole_rate_and_empty_cells_are_gaps(tmp_path):
         (",".join(LEADS), "no samples"),
         ('I,II\n"SECRET', "quotation marks"),
         ("\n", "does not name the leads"),
+        ("SECRET" + frame().to_csv(index=False, header=False), "value 1 of column 1 is not a number"),
     ],
-    ids=range(16),
+    ids=range(17),
 )
 def test_an_ambiguous_table_is_refused_without_quoting_it(tmp_path, text, cause):
     with pytest.raises(UnreadableError, match=cause) as caught:
