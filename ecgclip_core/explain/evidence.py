@@ -45,7 +45,7 @@ class Evidence(BaseModel):
 
 
 def class_name(name: str) -> str:
-    return CLASS_NAMES["superclass"].get(name, name)
+    return CLASS_NAMES["superclass"].get(name, name).replace("st/t", "ST/T")
 
 
 def located(heat: np.ndarray) -> tuple[Spot, ...]:

@@ -56,7 +56,9 @@ class ExplainRecipe(Settings):
     writer: Chat = LocalModel(name="HuggingFaceTB/SmolVLM-256M-Instruct")
     judge: Chat = LocalModel(name="HuggingFaceTB/SmolVLM-256M-Instruct")
     condenser: Chat = LocalModel(name="HuggingFaceTB/SmolLM2-135M-Instruct")
-    translator: Chat = LocalModel(name="google/flan-t5-base")
+    translator: Chat | None = (
+        None  # None: the rules that normalise reports, which beat a small model at PTB-XL's phrases
+    )
     translations: Path | None = None  # a table of English reports, in place of the translator
     rounds: int = Field(default=5, ge=1, le=100)
     bertscore: BertScore = BertScore()

@@ -95,7 +95,7 @@ def worded_facts(evidence: Evidence) -> Report:
     names = evidence.flagged or (top,)
     return Report(
         findings=[f"{class_name(name)}, with probability {evidence.probabilities[name]:.2f}" for name in names],
-        impression=" ".join(f"{class_name(name).capitalize()}." for name in names),
+        impression=" ".join(f"{words[0].upper()}{words[1:]}." for words in map(class_name, names)),
         evidence=[
             Support(
                 lead=spot.lead,

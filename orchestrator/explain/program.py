@@ -54,7 +54,7 @@ class ExplainProgram(TabledStudy):
             self.track(step, Tracked(settings_of(about, plan.checksums), files=partial(self._files, step)))
 
         roles = {"writer": recipe.writer, "judge": recipe.judge}
-        roles |= {} if recipe.translations else {"translator": recipe.translator}
+        roles |= {"translator": recipe.translator} if recipe.translator and not recipe.translations else {}
         self.roles = roles | ({"condenser": recipe.condenser} if recipe.references else {})
         if stand_ins := [role for role, chat in self.roles.items() if isinstance(chat, StandIn)]:
             self.disclose(f"No language model is used. Fixed rules stand in as the {', '.join(stand_ins)}.")
@@ -111,6 +111,7 @@ class ExplainProgram(TabledStudy):
             if recipe.references
             else "built in and model-written"
         )
+        english = "from a file, which the sample is drawn from" if recipe.translations else "by model-labelled rules"
         methods = {
             "Signal": described_signal(recipe.signal),
             "Input": recipe.input.describe(),
@@ -118,7 +119,7 @@ class ExplainProgram(TabledStudy):
             "Reports": f"{len(self.steps.records):,} ECGs drawn at random, from the first seed's classifier",
             "Guide": "the user's own" if recipe.guide else f"{guide}, and not clinically reviewed",
             **{role.capitalize(): chat.describe() for role, chat in self.roles.items()},
-            **({"Translations": "from the user's file, which the sample is drawn from"} if recipe.translations else {}),
+            **({} if "translator" in self.roles else {"Translations": english}),
             "BERTScore": f"{(recipe.bertscore.text.name and recipe.bertscore.text.title()) or 'untrained'}, layer {recipe.bertscore.layer}",
         }
         return Account(

@@ -14,6 +14,7 @@ from ecgclip_core.data.tables import read_table
 from ecgclip_core.errors import InputError
 from ecgclip_core.explain.guide import DEFAULT_GUIDE, read_text
 from ecgclip_core.explain.recipe import ExplainRecipe
+from ecgclip_core.text.captions import Captions
 from orchestrator.engine.step import Data
 from orchestrator.steps.classify import GatherEvidence, TrainClassifier
 from orchestrator.steps.converse import Condense, Judge, ScoreTexts, Translate, WordFacts, Write
@@ -57,6 +58,15 @@ def _sample(recipe: ExplainRecipe, cohort: Cohort, split: Split) -> pl.DataFrame
     return records.head(recipe.ecgs)
 
 
+def _english(recipe: ExplainRecipe, records: pl.DataFrame, on_gpu: bool) -> Translate | Data[list[str]]:
+    reports = records["report"].to_list()
+    if recipe.translations:
+        return data_of(records["english"].to_list())
+    if recipe.translator:
+        return Translate(label="references", chat=recipe.translator.pinned(), on_gpu=on_gpu, reports=data_of(reports))
+    return data_of([ruled or report for ruled, report in zip(Captions(normalise=True)(reports), reports, strict=True)])
+
+
 def reporting(recipe: ExplainRecipe, cohort: Cohort, split: Split, model: TrainClassifier) -> Reporting:
     records, on_gpu = _sample(recipe, cohort, split), recipe.train.device == "gpu"
     references = data_of(records["report"].to_list())
@@ -85,9 +95,7 @@ def reporting(recipe: ExplainRecipe, cohort: Cohort, split: Split, model: TrainC
         label="of impressions",
         arms=tuple(arms.values()),
         references=references,
-        english=data_of(records["english"].to_list())
-        if recipe.translations
-        else Translate(label="references", chat=recipe.translator.pinned(), on_gpu=on_gpu, reports=references),
+        english=_english(recipe, records, on_gpu),
         settings=recipe.bertscore.changed({"text": recipe.bertscore.text.pinned()}),
         seed=recipe.train.seed,
         on_gpu=on_gpu,

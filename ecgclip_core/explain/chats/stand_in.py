@@ -20,7 +20,7 @@ def _report(sections: dict[str, str]) -> str:
     """The top class and, with a guide, the first sentence there that names it."""
     name = class_name(sections["Classifier output"].rpartition("Top classes: ")[2].split(", ")[0])
     sentences = re.split(r"(?<=\.)\s", sections.get("Guide", ""))
-    criterion = next((" ".join(sentence.split()) for sentence in sentences if name in sentence.lower()), "")
+    criterion = next((" ".join(sentence.split()) for sentence in sentences if name.lower() in sentence.lower()), "")
     return Report(
         findings=[criterion or name],
         impression=f"{name}. {criterion}".strip(),
