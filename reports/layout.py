@@ -56,7 +56,7 @@ def results_grid(study: StudyRecord, table: Table) -> Grid:
                     [Entry(c, "label") for _, c in lines],
                 ),
             ]
-        elif table.columns and table.role != "compute":
+        elif table.columns and table.role != "compute" and not table.axes:
             title += f": {table.columns[0]}"
 
     columns = [*labels, *_counts(table, list(zip(*(cells for _, cells in groups), strict=True)))]

@@ -23,7 +23,7 @@ METRICS = {
     "accuracy": "Accuracy",
     "any_order": "Order-free accuracy",
     "bleu4": "BLEU-4",
-    "percent": "Percent",
+    "percent": "%",
     "seconds": "Time",
     "device_hours": "Device-hours",
 }
