@@ -20,7 +20,7 @@ class Drawn:
     value: float
     draws: np.ndarray  # [resamples]
     n: int  # items
-    cases: int  # patients
+    cases: int  # patients that add to the sums: a precision rests only on those with a claim
 
 
 class Resampler:
@@ -36,13 +36,13 @@ class Resampler:
         return np.hstack([np.ones((len(self.ids), 1)), *(block for _, block in blocks)])
 
     def drawn(self, statistic: Statistic, counts: np.ndarray, include: np.ndarray | None = None) -> Drawn | None:
-        """`counts` is [items, K]. None if fewer than two patients are included, or the statistic is undefined."""
+        """`counts` is [items, K]. None if there are fewer than two cases, or the statistic is undefined."""
         kept = slice(None) if include is None else include
         patient, sums = self.patient[kept], np.zeros((len(self.ids), counts.shape[1]))
         np.add.at(sums, patient, counts[kept])
         with np.errstate(all="ignore"):
             values = statistic(sums.T @ self.weights)
-        cases = len(np.unique(patient))
+        cases = int(sums.any(1).sum())
         return (
             Drawn(float(values[0]), values[1:], len(patient), cases)
             if cases > 1 and np.isfinite(values).all()

@@ -151,3 +151,14 @@ def test_the_explain_command_gives_the_studys_probabilities_and_sends_nothing_un
     page = (tmp_path / "p.html").read_text()
     assert "&lt;script&gt;" in page and "<script" not in page and page.count('src="data:image/png') == 4
     assert "is a model for `ecgclip explain`" in command("ask", name, file, "Is it normal?").stderr
+
+
+def test_a_writer_whose_replies_are_all_discarded_gives_reasons_and_no_numbers(finished, generated, tmp_path):
+    with chat_server(lambda body: "I cannot help with that.") as refusing:
+        own = options(refusing, ecgs=4, translator=None)
+        program = run(declared(), shutil.copytree(finished.plan.store.local, tmp_path / "store"), generated, **own)
+    record = program.snapshot().study
+    assert record.complete and cell(record, "discards", "With the guide", "Discarded", "percent").value == 100
+    compared = [table for table in record.tables if table.key in ("bertscore", "agreement", "guide", "heat", "judge")]
+    assert {one.reason for table in compared for one in table.cells} == {"too few cases"}
+    assert "The reply missed the schema" in write_report(record, tmp_path / "report").read_text()

@@ -35,6 +35,12 @@ def test_intervals_of_rates_cover_the_truth_when_patients_have_several_questions
     assert np.mean(covered, axis=0) == pytest.approx([0.95, 0.95], abs=0.035)
 
 
+def test_a_rate_is_only_as_certain_as_the_patients_in_its_denominator():
+    resampler, claims = Resampler(list(map(str, range(48))), 200), np.arange(48) < 3
+    assert pooled([resampler.ratio(claims, claims)], 1).low < 0.5  # three of three
+    assert resampler.ratio(np.arange(48) < 1, np.arange(48) < 1) is None
+
+
 def test_a_gain_must_hold_against_every_control():
     resampler, right = Resampler(list(map(str, range(100))), 500), np.arange(100) < 60
     close, noisy = np.arange(100) < 50, np.arange(100) >= 52  # the first is better, but the second less surely worse

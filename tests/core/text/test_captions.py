@@ -42,3 +42,9 @@ def test_terms_come_from_the_training_split_alone_and_stay_within_a_clause():
     train, validation = Captions(terms=100).texts(["Infarct in the septum. Flat T"] * 5, ["flat t. pacemaker"] * 9)
     assert train[0].split("\n") == ["flat", "flat t", "infarct", "infarct in the septum", "septum", "t"]
     assert validation[0].split("\n") == ["flat", "flat t", "t"]
+
+
+def test_a_standard_finding_is_a_term_even_if_it_is_not_among_the_commonest():
+    reports = ["sinusrhythmus"] * 20 + ["vorhofsüberlastung rechts. qrs eigenartig"] * 5
+    train, _ = Captions(normalise=True, terms=1).texts(reports, [])
+    assert train[-1] == "right atrial enlargement" and "sinus rhythm" in train[0].split("\n")

@@ -165,3 +165,8 @@ def test_biases_norms_and_the_temperature_do_not_decay():
     names = {name for name, parameter in task.model.named_parameters() if id(parameter) in decayed}
     assert "clip.ecg_head.weight" in names
     assert not [name for name in names if any(word in name for word in ("bias", "LayerNorm", ".bn", "log_scale"))]
+
+
+def test_a_text_that_is_no_standard_finding_weighs_less():
+    loss = Sigmoid(bias=0, other_weight=0.1).of_matches(torch.zeros(1, 2), torch.ones(1, 2), ["normal ecg", "probably"])
+    assert loss == pytest.approx(1.1 * np.log(2))
