@@ -6,12 +6,15 @@ Starting Ray Train and importing PyTorch in each worker takes longer than a smal
 from __future__ import annotations
 
 import contextlib
+import itertools
 import threading
 import uuid
 
 import ray
+from ray.exceptions import RayError
 from ray.train import FailureConfig, RunConfig, ScalingConfig
 from ray.train.torch import TorchConfig, TorchTrainer
+from ray.util.placement_group import PlacementGroup
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from orchestrator.cluster.remote import Mailbox, pretending, run_in_group
@@ -19,19 +22,22 @@ from orchestrator.engine.folder import Folder
 from orchestrator.engine.scheduler import WAITS_FOR_CLUSTER, Outcome, StepError
 from orchestrator.engine.step import Needs
 
+# Ray Train does not say which placement group is whose, so each asks for its own, negligible, amount of memory.
+_marks_bytes = itertools.count(1 << 20)
+
 
 class WorkerGroup:
     def __init__(self, needs: Needs, scratch: Folder) -> None:
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
         self.mailbox = ray.remote(num_cpus=0, scheduling_strategy=here)(Mailbox).remote()
-        self.needs, self.turn = needs, 0
+        self.needs, self.turn, self.mark_bytes = needs, 0, next(_marks_bytes)
         self.failure: Exception | None = None
         self.thread = threading.Thread(target=self._fit, args=(scratch,), name=WAITS_FOR_CLUSTER, daemon=True)
         self.thread.start()
 
     def _fit(self, scratch: Folder) -> None:
         name, needs = f"ray-train-{uuid.uuid4().hex[:8]}", self.needs
-        resources = {"CPU": needs.cpus} | ({"GPU": needs.gpus} if needs.gpus else {})
+        resources = {"CPU": needs.cpus, "memory": self.mark_bytes} | ({"GPU": needs.gpus} if needs.gpus else {})
         try:
             # Checkpoints go to the store, and retries are the scheduler's. Ray Train's folder holds only bookkeeping.
             TorchTrainer(
@@ -50,8 +56,17 @@ class WorkerGroup:
             ).fit()
         except Exception as error:
             self.failure = error
+            self._release()
         with contextlib.suppress(OSError):
             scratch.delete(name)
+
+    def _release(self) -> None:
+        """Short of memory, Ray may kill a controller together with its cleaner. Their CPUs would stay reserved for ever."""
+        job = ray.get_runtime_context().get_job_id()
+        for name, group in ray.util.placement_group_table().items():
+            marks = {bundle.get("memory") for bundle in group["bundles"].values()}
+            if name.endswith(job) and marks == {self.mark_bytes} and group["state"] != "REMOVED":
+                ray.util.remove_placement_group(PlacementGroup(ray.PlacementGroupID.from_hex(name)))
 
     def run(self, parcel: bytes) -> Outcome | StepError:
         self.mailbox.put.remote(f"job {self.turn}", parcel)
@@ -60,7 +75,11 @@ class WorkerGroup:
         while not ray.wait([answer], timeout=0.5)[0]:
             if not self.thread.is_alive() and not ray.wait([answer], timeout=0.5)[0]:
                 raise self.failure or RuntimeError("Ray Train ended without a result.")
-        return ray.get(answer)
+        try:
+            return ray.get(answer)
+        except RayError:
+            self._release()  # the mailbox is gone, and its workers must not train on beside their replacements
+            raise
 
     def close(self) -> None:
         self.mailbox.put.remote(f"job {self.turn}", None)

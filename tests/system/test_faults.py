@@ -63,8 +63,8 @@ def history(store):
     return content.get("facts", content)["history"]
 
 
-def training_workers(process):
-    return [child for child in process.descendants() if "RayTrainWorker" in " ".join(child.cmdline())]
+def children_named(process, name):
+    return [child for child in process.descendants() if f"ray::{name}" in " ".join(child.cmdline())]
 
 
 @pytest.fixture(scope="module")
@@ -100,17 +100,23 @@ print(json.dumps(zero_shot(from_pretrained("slopes.safetensors", "slopes"), nump
     assert json.loads(subprocess.check_output(command))[0]["scores"] == pytest.approx(scores, abs=1e-4)
 
 
-def test_a_killed_worker_ctrl_c_and_a_truncated_checkpoint_and_shard(study, start, tmp_path):
+def test_a_killed_worker_and_controller_ctrl_c_and_a_truncated_checkpoint_and_shard(study, start, tmp_path):
     store = tmp_path / "store"
     driver = start(study.command(store))
     driver.until(lambda: epochs_done(store) >= 3)
-    training_workers(driver)[-1].kill()
+    children_named(driver, "RayTrainWorker")[-1].kill()
     driver.until(lambda: "retry" in driver.output)
     before = history(store)
     status = json.loads(subprocess.check_output([BIN / "ecgclip", "status", "--store", store, "--json"]))
     assert status[0]["active"] and {step["state"] for step in status[0]["steps"]} >= {"done", "to run"}
 
-    driver.until(lambda: epochs_done(store) >= len(before) + 3)
+    driver.until(lambda: epochs_done(store) >= len(before) + 2)
+    for name in ("PlacementGroupCleaner", "TrainController"):  # as Ray itself may, when memory runs short
+        for process in children_named(driver, name):
+            process.kill()
+    driver.until(lambda: driver.output.count("retry") == 2)
+    reached = epochs_done(store)
+    driver.until(lambda: epochs_done(store) >= reached + 2)
     os.killpg(driver.popen.pid, signal.SIGINT)
     assert "The same command resumes it" in driver.wait(130)
     assert driver.strays() == []
@@ -181,7 +187,7 @@ def test_mlflow_down_at_the_start_and_going_down_midway(study, start, tmp_path):
     env = {"MLFLOW_TRACKING_URI": f"http://someone:{password}@127.0.0.1:{port}"}
     driver = start(study.command(store), env=env)
     driver.until(lambda: "cannot be updated" in driver.output and epochs_done(store) >= 1)
-    workers = training_workers(driver)
+    workers = children_named(driver, "RayTrainWorker")
     for worker in workers:
         worker.suspend()  # holds training while the server comes and goes
     server = mlflow_server(start, tmp_path, port)
@@ -223,7 +229,7 @@ def test_a_node_lost_with_the_store_in_s3(study, start, tmp_path):
     driver = start(study.command(uri, "--out", tmp_path / REPORT), env=env)
     driver.until(lambda: "start    train" in driver.output)
     driver.until(lambda: any(int(name[-17:-12]) >= 3 for name in objects("/epoch-")) or time.sleep(0.2))
-    assert len(training_workers(second)) == 1
+    assert len(children_named(second, "RayTrainWorker")) == 1
     second.end()
     nodes.node("--num-cpus", 1)
     assert "retry" in driver.wait()
@@ -242,11 +248,11 @@ def test_ray_job_submit_bare_and_with_a_working_dir_and_ray_job_stop(study, star
     head = nodes.head("--num-cpus", 2, dashboard=True, cwd=ROOT)
     job = nodes.job("submit", "--submission-id", "first", "--", *study.command(store))
     job.until(lambda: epochs_done(store) >= 2)
-    workers = training_workers(head)
+    workers = children_named(head, "RayTrainWorker")
     workers[0].suspend()  # or the model would be finished before the command to stop it has started
     nodes.job("stop", "first").wait()
     job.wait()
-    head.until(lambda: not training_workers(head))
+    head.until(lambda: not children_named(head, "RayTrainWorker"))
     assert "RUNNING" not in dict(statuses(store / "mlflow/mlflow.db")).values()
 
     command, project = study.command(store), tmp_path / "project"
