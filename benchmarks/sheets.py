@@ -39,7 +39,7 @@ def _figure(signal_mv: np.ndarray, px_per_mm: int) -> np.ndarray:
     for baseline, row in zip(BASELINES_MM, PANELS, strict=True):
         axes.plot([5, 7.5, 7.5, 12.5, 12.5, 14], baseline - np.array([0, 0, 10, 10, 0, 0]), **pen)
         for column, lead in enumerate(dict.fromkeys(row)):
-            samples = np.arange(1000) if len(set(row)) == 1 else np.arange(250 * column, 250 * column + 247)
+            samples = np.arange(1000) if len(set(row)) == 1 else np.arange(250 * column, 250 * column + 248)
             axes.plot(START_MM + samples / 4, baseline - 10 * leads[lead, samples], **pen)
             axes.text(START_MM + 1.5 + 62.5 * column, baseline - 8, LEADS[lead], size=11)
     canvas.draw()
