@@ -1,7 +1,7 @@
 """A ladder from the published recipe to a far better one, one change on each rung, and what the best one can do.
 
 python sweeps/recipe.py --data DIR --preset cpu --validation-only
-python sweeps/recipe.py --data DIR --preset cpu --validation-only --only 'superclass / waveform' --export DIR
+python sweeps/recipe.py --data DIR --preset cpu --only 'superclass / waveform' --export DIR
 """
 
 from functools import reduce
