@@ -113,7 +113,9 @@ def _gains(table: Table) -> Iterator[str]:
                 f"its {METRICS[cell.metric].replace('Acc', 'acc')} with the real ECG, minus that of its best control "
                 f"({cell.sides[1].lower()}), is {estimate(cell, value, signed=True)}, {p_clause(cell.p)}"
             )
-            verdict = "uses the ECG" if is_significant(cell) and value > 0 else "shows no gain from the ECG"
+            verdict = "shows no gain from the ECG"
+            if cell.low is not None and cell.low > 0:
+                verdict = "uses the ECG" if is_significant(cell) else "seems to use the ECG, short of significance"
             yield f"On {table.source}, “{cell.row}” {verdict}: {evidence}."
 
 

@@ -3,10 +3,11 @@
 import pytest
 from huggingface_hub import ModelCard
 
-from orchestrator.records import CohortSummary, Failure
+from orchestrator.records import Cell, CohortSummary, Failure, Table
 from reports.authorship import Card
 from reports.card import render_card
 from reports.document import compose
+from reports.findings import table_findings
 
 
 def card_of(study, card=None):
@@ -192,3 +193,14 @@ def test_a_pruned_trial_never_ranks_above_a_finished_one(make):
 def test_a_licence_gets_the_identifier_that_the_hub_knows(make, licence, hub):
     text = card_of(make.study(), Card(licence=licence))
     assert ModelCard(text).data.license == hub and f"**Licence**: {licence}" in text
+
+
+def test_a_gain_is_worded_by_its_interval_and_its_corrected_p_value():
+    found = {"Sure": (10.0, 0.01), "Likely": (10.0, 0.16), "Blind": (-3.0, 1.0)}
+    about = {"column": "All", "metric": "accuracy", "value": 18.7, "high": 26.0, "sides": ("Real ECG", "Zeros")}
+    cells = tuple(Cell(row=row, low=low, p=p, **about) for row, (low, p) in found.items())
+    table = Table(
+        key="k", title="T", role="gain", rows=tuple(found), columns=("All",), metrics=("accuracy",), cells=cells
+    )
+    sure, likely, blind = table_findings(table)
+    assert "” uses the ECG" in sure and "short of significance" in likely and "no gain" in blind
