@@ -68,10 +68,10 @@ def kept_replies(
     names = [f"{hashlib.sha256((model + request.digest()).encode()).hexdigest()[:40]}.json" for request in requests]
     known = {name: json.loads(shelf.read(name)) for name in set(names) & set(shelf.names())} if shelf else {}
     missing = {name: request for name, request in zip(names, requests, strict=True) if name not in known}
-    order = list(missing)
+    order, distinct = list(missing), len(set(names))
     for index, reply in chat.replies(list(missing.values()), device) if missing else ():
         known[order[index]] = reply
         if shelf:
             shelf.write(order[index], json.dumps(reply).encode())
-        progress(len(known) / len(set(names)))
+        progress(len(known) / distinct)
     return [known[name] for name in names]

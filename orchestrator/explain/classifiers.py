@@ -145,9 +145,7 @@ class Classifiers:
         size = f"Each is trained on the same {len(models[first][0].train_labels.value[0]):,} records."
         common = {"axes": ("Model", "Task"), "split": "validation", "notes": (size,)}
         values: dict[Place, Deferred] = {
-            (name, "Macro average", "auroc"): Deferred(
-                steps[name], partial(self._auroc, steps[name], None), models[name]
-            )
+            (name, MACRO, "auroc"): Deferred(steps[name], partial(self._auroc, steps[name], None), models[name])
             for name in rows
         }
         differences: dict[Place, Deferred] = {
