@@ -27,7 +27,7 @@ SMALL = Recipe(encoder=CPU.recipe.encoder, text=Text(name=None), embedding_size=
 )
 
 
-def feed(data: Path, recipe: Recipe = SMALL, device: str = "cpu", count: int = 1024) -> Iterator[Row]:
+def feed(data: Path, recipe: Recipe = SMALL, count: int = 1024) -> Iterator[Row]:
     """The ratio is time spent training over time spent waiting for a batch."""
     records, spec = training_records(data, count), recipe.spec()
     captions = recipe.captions(records["report"].to_list())
@@ -39,11 +39,11 @@ def feed(data: Path, recipe: Recipe = SMALL, device: str = "cpu", count: int = 1
         clip = Clip(spec, text.width, pretrained=False)
         clip.text_tower = text
         run = timed(
-            lambda: fit(ContrastiveTask(clip, recipe.loss, train, validation), recipe.train, torch.device(device))
+            lambda: fit(ContrastiveTask(clip, recipe.loss, train, validation), recipe.train, torch.device("cpu"))
         )
     last = run.value.history[-1]
     share = last["data_wait_seconds"] / last["seconds"]
-    note = f"{share:.2%} of training is spent waiting; {recipe.train.resolved_precision()}, {device}, last loss {last['train_loss']:.2f}"
+    note = f"{share:.2%} of training is spent waiting; {recipe.train.resolved_precision()}, last loss {last['train_loss']:.2f}"
     yield {
         "case": "feed",
         "ratio": 1 / share,

@@ -24,8 +24,9 @@ from ecgclip_core.recipe import Recipe
 from ecgclip_core.signal.cleaning import Signal
 from ecgclip_core.signal.representations.scalogram import Scalogram
 from ecgclip_core.signal.representations.spectrogram import Spectrogram
-from orchestrator.cluster.quiet import chatter_to
-from orchestrator.cluster.session import EVERYWHERE, ray_session
+from orchestrator.cluster.execution import RayCluster, ray_cluster
+from orchestrator.cluster.quiet import Log, chatter_to
+from orchestrator.cluster.session import EVERYWHERE, connect, snapshot
 from orchestrator.engine.plan import Plan
 from orchestrator.engine.scheduler import Scheduler
 from orchestrator.engine.step import Step
@@ -47,7 +48,7 @@ HEALTH_CHECK = "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S"
 
 @contextlib.contextmanager
 def scratch() -> Iterator[Path]:
-    with tempfile.TemporaryDirectory() as folder, chatter_to(Path(folder, "ray.log")):
+    with tempfile.TemporaryDirectory() as folder, chatter_to(Log(Path(folder, "ray.log"))):
         yield Path(folder)
 
 
@@ -55,20 +56,23 @@ def scratch() -> Iterator[Path]:
 def _usual_cluster() -> Iterator[None]:
     """ecgclip's private cluster, which makes no outside connection, with Ray's default polling and workers."""
     os.environ[HEALTH_CHECK] = "2"
-    with ray_session(["benchmarks.plain_study", "benchmarks.usual"], tuned=False):
+    with tempfile.TemporaryDirectory() as folder:
+        connect(
+            snapshot(["benchmarks.plain_study", "benchmarks.usual"], Path(folder, "code")), Path(folder), tuned=False
+        )
+        import ray
+
         yield
+        ray.shutdown()
     os.environ[HEALTH_CHECK] = EVERYWHERE[HEALTH_CHECK]
 
 
-def computed(store: Store, steps: Sequence[Step]) -> list[Result]:
-    from orchestrator.cluster.execution import RayCluster
-
-    cluster = RayCluster(store.work)
+def computed(store: Store, cluster: RayCluster, steps: Sequence[Step]) -> list[Result]:
     plan, scheduler = Plan(store), Scheduler(store, cluster, {}, lambda node: None)
     scheduler.add(plan.to_run(steps))
     while scheduler.busy:
         scheduler.tick()
-    cluster.close()
+    cluster.wind_down()
     if failed := [node.cause for node in plan.nodes.values() if node.cause]:
         raise RuntimeError(failed[0])
     return [result for step in steps if (result := plan.node(step).result)]
@@ -78,11 +82,13 @@ def ingest(data: Path) -> Iterator[Row]:
     """Ray is up, but its workers have imported nothing. Our time includes checksumming every record."""
     records = training_records(data, 17_000)
 
-    def ours(store: Store) -> Result:
+    def ours(store: Store, cluster: RayCluster) -> Result:
         digests = pl.Series([waveform_digest(read_ecg(file)) for file in records["file"]])
         files = records.select("file", rate_hz=None, units=None, waveform=digests)
         return computed(
-            store, [Inputs(label="", records=data_of(files, digests.to_numpy()), signal=Signal(), input=Scalogram())]
+            store,
+            cluster,
+            [Inputs(label="", records=data_of(files, digests.to_numpy()), signal=Signal(), input=Scalogram())],
         )[0]
 
     def usual(folder: Path) -> np.ndarray:
@@ -91,8 +97,8 @@ def ingest(data: Path) -> Iterator[Row]:
         return tiles[:512]
 
     with scratch() as folder:
-        with ray_session([]):
-            timing = timed(partial(ours, Store(folder / "store")))
+        with ray_cluster(store := Store(folder / "store")) as cluster:
+            timing = timed(partial(ours, store, cluster))
         baseline = timed(partial(usual, folder))
         error = np.abs(stored_windows(timing.value).take(np.arange(512)).astype(int) - baseline.value).mean() / 255
     yield compared(
@@ -124,9 +130,9 @@ def overhead(data: Path) -> Iterator[Row]:
         store, train = Store(folder / "store"), records.filter(split="train")
         wiring = Wiring(Cohorts(Options(preset="demo"), folder, print))
         steps = [wiring.model(Subject("model", "trained", recipe)) for recipe in recipes]
-        with ray_session([]):
-            tiles = stored_windows(computed(store, list(steps[0].inputs()))[0]).take(np.arange(len(train)))
-            ours = timed(partial(computed, store, steps))
+        with ray_cluster(store) as cluster:
+            tiles = stored_windows(computed(store, cluster, list(steps[0].inputs()))[0]).take(np.arange(len(train)))
+            ours = timed(partial(computed, store, cluster, steps))
         with _usual_cluster():
             baseline = timed(
                 lambda: [

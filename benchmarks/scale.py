@@ -20,7 +20,7 @@ from ecgclip_core.data.sources.manifest import Manifest
 from ecgclip_core.evaluation.bootstrap import measure
 from ecgclip_core.signal.cleaning import Signal
 from ecgclip_core.signal.representations.spectrogram import Spectrogram
-from orchestrator.cluster.session import ray_session
+from orchestrator.cluster.execution import ray_cluster
 from orchestrator.engine.store import Store
 from orchestrator.steps.inputs import Inputs
 from orchestrator.study.cohorts import files_of
@@ -45,8 +45,8 @@ def _stages(records: pl.DataFrame, size: int, folder: Path) -> dict[str, Timed[A
     cohort = warm.value
     assert len(cohort.records) == size
     step = Inputs(label="", records=files_of(cohort, "test"), signal=Signal(), input=Spectrogram())
-    with ray_session([]):
-        inputs = timed(partial(computed, Store(folder / "store"), [step]))
+    with ray_cluster(store := Store(folder / "store")) as cluster:
+        inputs = timed(partial(computed, store, cluster, [step]))
     labels = label_matrix(cohort.records, "superclass", SUPERCLASSES)
     scores = np.random.default_rng(0).random(labels.shape)
     measured = timed(

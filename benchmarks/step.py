@@ -18,7 +18,8 @@ from ecgclip_core.model.text_tower import new_text_tower
 from ecgclip_core.recipe import Recipe
 from ecgclip_core.signal.representation import stored_inputs
 from ecgclip_core.training.contrastive import BatchLoss
-from ecgclip_core.training.loop import HALF_TYPES, new_state, train_step
+from ecgclip_core.training.loop import HALF_TYPES, train_step
+from ecgclip_core.training.state import new_state
 
 # Bio_ClinicalBERT's shape. 77 tokens is open_clip's context, to which it pads every text.
 TEXT = {
@@ -55,13 +56,11 @@ def _open_clip(ours: Bench) -> tuple[Any, torch.Tensor, torch.Tensor]:
     """Its model with our weights, and its batch: images and tokens are made ahead, as its data loader would."""
     from open_clip.model import CustomTextCLIP
 
-    from ecgclip_core.model.hub import downloaded
-
     towers: Any = ours.clip
     spec = ours.clip.spec
     vision = {"timm_model_name": "resnet50", "timm_pool": "avg", "timm_proj": "linear", "image_size": 224}
     text = {
-        "hf_model_name": str(downloaded(str(spec.text.name), spec.text.revision)),
+        "hf_model_name": str(spec.text.folder()),
         "hf_pooler_type": "cls_last_hidden_state_pooler",
     }
     model = CustomTextCLIP(512, vision, text | {"hf_proj_type": "linear"})
@@ -84,7 +83,7 @@ def our_steps(ours: Bench, repeats: int) -> tuple[Timed[float], float, torch.Ten
     state = new_state(model, ours.recipe.train, ours.device)
 
     def one() -> float:
-        return train_step(model, ours.batch, state, ours.recipe.train, ours.device)
+        return train_step(model, ours.batch, state, ours.recipe.train).item()
 
     loss, gradient = one(), next(ours.clip.text_head.parameters()).grad
     assert gradient is not None

@@ -60,3 +60,13 @@ def compared(case: str, ours: Timed[Any], baseline: Timed[Any], *, error: float,
         "difference": error,
         "note": note,
     }
+
+
+def line(row: Row) -> str:
+    sides = [
+        f"{row[f'{side}seconds']:.3g} s" + (f", {row[f'{side}peak_mib']:,.0f} MiB" if f"{side}peak_mib" in row else "")
+        for side in ("", "baseline_")
+        if f"{side}seconds" in row
+    ]
+    ratio = f"{row['ratio']:7.2f}x  " if "ratio" in row else ""
+    return f"{row['case']:12} {ratio}{' against '.join(sides)}  ({row['note']})"

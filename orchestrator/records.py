@@ -142,7 +142,7 @@ class CohortSummary(Record):
     private: bool = False
     partial: bool = False
     absent: str = ""  # why it could not be used, and what to fetch
-    citation: str = ""
+    citation: str = ""  # a line for each work
     expected: int = 0
     kept: dict[str, int] = {}  # usable records in each split
     scored: dict[str, int] = {}  # those of them that are scored

@@ -97,5 +97,5 @@ def _citations(study: StudyRecord, card: Card) -> list[Block]:
     used = (cohort for cohort in study.cohorts if cohort.citation and not cohort.absent and not cohort.synthetic)
     method, *others = study.account.sources if study.account else (_PUBLISHED_WORK,)
     sources = [f"The method that is re-implemented: {method}", *(f"Data: {other}" for other in others)]
-    sources += [f"Data: {citation}" for citation in dict.fromkeys(cohort.citation for cohort in used)]
+    sources += dict.fromkeys(f"Data: {line}" for cohort in used for line in cohort.citation.splitlines())
     return [*blocks, Bullets(sources)]

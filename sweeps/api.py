@@ -23,6 +23,7 @@ from ecgclip_core.model.losses.multi_positive import MultiPositive
 from ecgclip_core.model.losses.sigmoid import Sigmoid
 from ecgclip_core.model.spec import Text
 from ecgclip_core.recipe import Recipe
+from ecgclip_core.signal.cleaning import Signal
 from ecgclip_core.signal.representation import Representation, TimeFrequency
 from ecgclip_core.signal.representations.scalogram import Scalogram
 from ecgclip_core.signal.representations.sheet import Sheet
@@ -31,6 +32,7 @@ from ecgclip_core.signal.representations.waveform import Waveform
 from ecgclip_core.text.statements import LabelCaptions
 from orchestrator.explain.declaration import ExplainStudy
 from orchestrator.language.declaration import LanguageStudy
+from orchestrator.montages import montages
 from orchestrator.study.declaration import Only, Scores, Study, Weights
 from orchestrator.study.space import Choice, Range, Search
 from sweeps.cli.run import main
@@ -70,6 +72,7 @@ __all__ = [
     "Search",
     "Sheet",
     "Sigmoid",
+    "Signal",
     "Spectrogram",
     "StandIn",
     "StatementQuestions",
@@ -82,4 +85,5 @@ __all__ = [
     "Weights",
     "WfdbFolder",
     "main",
+    "montages",
 ]

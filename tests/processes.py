@@ -14,7 +14,7 @@ from pathlib import Path
 
 import psutil
 
-from orchestrator.cluster.session import EMBEDDED, EVERYWHERE
+from orchestrator.cluster.session import EVERYWHERE, LOOPBACK, PRIVATE
 
 ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent
@@ -106,7 +106,8 @@ class RayNodes:
         (folder / "home/ray_bootstrap_config.yaml").write_text("{}")
         self.env = (
             EVERYWHERE
-            | EMBEDDED
+            | PRIVATE
+            | LOOPBACK
             | {"HOME": str(folder / "home"), "RAY_AUTH_TOKEN": "a-token-for-the-tests"}
             | (env or {})
         )

@@ -1,11 +1,13 @@
 """Small studies, run in this process: the real plan, scheduler, steps and store, with threads for Ray's workers."""
 
-from ray import cloudpickle
+import cloudpickle
 
-from orchestrator.cluster.remote import run_parts, run_whole
+from orchestrator.cluster import datasets
+from orchestrator.cluster.remote import Parcel, attempt
+from orchestrator.engine.outcome import StepError
 from orchestrator.engine.plan import Plan
-from orchestrator.engine.scheduler import Scheduler, StepError
-from orchestrator.engine.step import Needs, ShardedStep
+from orchestrator.engine.scheduler import Scheduler
+from orchestrator.engine.step import DatasetStep, Needs
 from orchestrator.engine.store import Store
 from orchestrator.study.cohorts import Cohorts
 from orchestrator.study.declaration import Study
@@ -17,8 +19,8 @@ QUICK = DEMO.recipe.changed({"train.workers": 1, "train.epochs": 2})
 
 
 class InProcess:
-    def __init__(self, cpus=1, gpus=0):
-        self.size = Needs(1, cpus, gpus)
+    def __init__(self, cpus=1, gpus=0, memory=1 << 40):
+        self.size = Needs(1, cpus, gpus, memory)
 
     def machines(self):
         return [self.size]
@@ -33,12 +35,15 @@ class InProcess:
         return lambda: self.execute(job)
 
     def execute(self, job):
-        parcel = cloudpickle.dumps(job)
-        if isinstance(job.step, ShardedStep):
-            row = run_parts({"id": range(job.step.parts())}, parcel)
-            if row["cause"][0]:
-                raise StepError(row["cause"][0], row["trace"][0])
-        outcome = run_whole(parcel, 0)
+        if isinstance(job.step, DatasetStep):
+            stages = cloudpickle.dumps(job.step.stages(job))
+            try:
+                for block in datasets.blocks_of(job.step.rows(), job.step.rows_per_block):
+                    for batch in datasets.read(block, stages):
+                        datasets.write(datasets.transform(batch, stages), stages)
+            except RuntimeError as error:
+                raise datasets.step_error_in(str(error)) from None
+        outcome = attempt(cloudpickle.dumps(Parcel(job)), "cpu")
         if isinstance(outcome, StepError):
             raise outcome
         return outcome

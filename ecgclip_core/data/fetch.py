@@ -17,7 +17,7 @@ from ecgclip_core.errors import InputError
 if TYPE_CHECKING:
     import requests
 
-PHYSIONET = "https://physionet.org/files"
+PHYSIONET = "https://physionet-open.s3.amazonaws.com"  # its official mirror. physionet.org/files is throttled
 CHECKSUMS = "SHA256SUMS.txt"
 CONNECTIONS = 8
 ATTEMPTS = 4

@@ -12,6 +12,10 @@ from ecgclip_core.errors import DataAbsentError, InputError
 
 _ON_THE_WAY = r"(www\.)?physionet\.org|files|\d+(\.\d+)+"  # as `wget -r` leaves them
 _MAX_DEPTH = 6
+PHYSIONET_CITATION = (
+    "Pollard T, Moody BE, Lehman L, Gow B, Fernandes C, Xie C, Johnson A, Mark RG, Heldt T (2026). PhysioNet as a "
+    "global platform for biomedical research. Nature Health. https://doi.org/10.1038/s44360-026-00096-z"
+)
 
 
 class Published(Source):
@@ -20,6 +24,11 @@ class Published(Source):
     precedence: ClassVar[int] = 2
     landmark: ClassVar[str] = ""  # a file or folder at the top of the data set
     folder_names: ClassVar[str] = ""  # a pattern for the names that its folder goes by
+    rates_hz: ClassVar[tuple[int, ...]] = ()  # at which it is published, ascending
+
+    def published_rate_hz(self, rate_hz: float) -> int:
+        """Of the copy that a model of this rate reads."""
+        return next((rate for rate in self.rates_hz if rate >= rate_hz), self.rates_hz[-1])
 
     @classmethod
     def at(cls, path: Path) -> Self | None:

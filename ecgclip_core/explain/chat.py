@@ -11,6 +11,9 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 from ecgclip_core.settings import Component, plain
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
+    from ecgclip_core.model.hub import HubModel
     from ecgclip_core.training.checkpoints import Shelf
 
 
@@ -44,6 +47,10 @@ class Chat(Component):
     def is_local(self) -> bool:
         """Whether it computes here, and can use a GPU."""
         return False
+
+    def loads(self) -> list[HubModel | Path]:
+        """The pretrained models that it loads."""
+        return []
 
     def pinned(self) -> Self:
         return self

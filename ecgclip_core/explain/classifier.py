@@ -15,11 +15,14 @@ from ecgclip_core.evaluation.calibration import calibrated, fit_calibration
 from ecgclip_core.evaluation.metrics import macro_auroc
 from ecgclip_core.explain.recipe import ClassifierSpec
 from ecgclip_core.model.header import weights_header
+from ecgclip_core.model.transfer import sent
 from ecgclip_core.model.weights import file_bytes
 from ecgclip_core.settings import plain
 from ecgclip_core.signal.paper import size_px
+from ecgclip_core.training.accumulation import in_parts
 from ecgclip_core.training.examples import Windows
-from ecgclip_core.training.workers import from_every_worker, rank_and_count
+from ecgclip_core.training.feeding import Feed
+from ecgclip_core.training.workers import from_every_worker, own_share
 
 SHEETS_PER_PASS = 16
 
@@ -38,11 +41,12 @@ class Classifier(nn.Module):
         self.train()
 
     def images(self, stored: Tensor) -> Tensor:
-        return self.spec.input.decode(stored.to(self.calibration.device, non_blocking=True))
+        return self.spec.input.decode(sent(stored, self.calibration.device))
 
-    def forward(self, batch: tuple[Tensor, Tensor]) -> Tensor:
-        logits = self.head(self.tower(self.images(batch[0]))).float()
-        return nn.functional.binary_cross_entropy_with_logits(logits, batch[1].to(logits))
+    def forward(self, batch: tuple[Tensor, Tensor], parts: int = 1) -> Tensor:
+        stored, labels = batch
+        logits = in_parts(self, lambda part: self.head(self.tower(self.images(stored[part]))), len(stored), parts)
+        return nn.functional.binary_cross_entropy_with_logits(logits.float(), labels.float())
 
     @torch.no_grad()
     def logits(self, batches: Iterable[np.ndarray]) -> np.ndarray:
@@ -82,15 +86,15 @@ class LabelTask:
     def __init__(self, classifier: Classifier, train: Labelled, validation: Labelled) -> None:
         self.classifier, self.train, self.validation = classifier, train, validation
         self.model: nn.Module = classifier
-        self.sheets, self.size = train.sheets(), len(train.records)
+        self.sheets, self.size, self.feed = train.sheets(), len(train.records), Feed(train.windows)
 
-    def batch(self, indices: np.ndarray, random: np.random.Generator) -> tuple[Tensor, Tensor]:
-        return torch.from_numpy(self.train.windows.take(self.sheets[indices])), torch.tensor(self.train.labels[indices])
+    def batch(self, indices: np.ndarray, device: torch.device) -> tuple[Tensor, Tensor]:
+        own = own_share(indices)
+        return self.feed.take(self.sheets[own], device), sent(self.train.labels[own], device)
 
     def validate(self) -> dict[str, float]:
         """Also fits the calibration, so that the best epoch's weights carry their own."""
-        rank, count = rank_and_count()
-        mine, labels = np.array_split(self.validation.sheets(), count)[rank], self.validation.labels
+        mine, labels = own_share(self.validation.sheets()), self.validation.labels
         logits = self.classifier.logits(self.validation.windows.batches(mine, SHEETS_PER_PASS))
         logits = np.concatenate(from_every_worker(logits))
         if not np.isfinite(logits).all():

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from ecgclip_core.errors import InputError
 from ecgclip_core.explain.chat import Request
+from ecgclip_core.model.hub import loaded_transformer
 
 _COMPACT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 
@@ -46,12 +47,11 @@ class Decoder:
     def __init__(self, folder: str, device: str, options: dict[str, Any], tighten: Callable[[Any], Any]) -> None:
         import transformers
 
-        transformers.logging.disable_progress_bar()
         config = transformers.AutoConfig.from_pretrained(folder)
         self.sees, self.options, self.tighten = hasattr(config, "vision_config"), options, tighten
         kind = "ImageTextToText" if self.sees else "Seq2SeqLM" if config.is_encoder_decoder else "CausalLM"
         dtype = torch.float32 if device == "cpu" else "auto"
-        self.model = getattr(transformers, f"AutoModelFor{kind}").from_pretrained(folder, dtype=dtype).to(device)
+        self.model = loaded_transformer(f"AutoModelFor{kind}", folder, dtype=dtype).to(device)
         self.processor = (transformers.AutoProcessor if self.sees else transformers.AutoTokenizer).from_pretrained(
             folder
         )

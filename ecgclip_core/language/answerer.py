@@ -6,6 +6,7 @@ import math
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -13,6 +14,9 @@ from ecgclip_core.errors import InputError
 from ecgclip_core.language.packing import Tree, trees
 from ecgclip_core.language.projection import Projection
 from ecgclip_core.language.recipe import AnswererSpec, LanguageModel
+from ecgclip_core.model.hub import loaded_transformer
+from ecgclip_core.model.transfer import sent
+from ecgclip_core.training.accumulation import in_parts
 
 # These take positions and a mask as they are given. Any other architecture gets a row for each sequence.
 SHARE_ROWS = ("llama", "qwen2", "qwen3", "gpt2")
@@ -29,13 +33,12 @@ class Asked(NamedTuple):
 def _base(settings: LanguageModel) -> tuple[Any, Any]:
     import transformers
 
-    transformers.logging.disable_progress_bar()
     if (folder := settings.folder()) is None:
         tokenizer = transformers.ByT5Tokenizer(extra_ids=0)
         return transformers.LlamaForCausalLM(
             transformers.LlamaConfig(vocab_size=len(tokenizer), **TINY_LLAMA)
         ), tokenizer
-    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    model = loaded_transformer("AutoModelForCausalLM", folder, dtype=torch.float32)
     return model, transformers.AutoTokenizer.from_pretrained(folder)
 
 
@@ -49,6 +52,7 @@ class Answerer(nn.Module):
         super().__init__()
         self.spec, settings = spec, spec.model
         base, self.tokenizer = _base(settings)
+        self._known_tokens: dict[str, list[int]] = {}
         lora = LoraConfig(r=settings.rank, lora_alpha=settings.alpha, target_modules="all-linear")
         self.lm = inject_adapter_in_model(lora, base)
         if settings.name is None:
@@ -93,13 +97,15 @@ class Answerer(nn.Module):
 
     def tokens(self, text: str) -> list[int]:
         """Text that spells a special token stays text."""
-        return self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True)
+        if text not in self._known_tokens:
+            self._known_tokens[text] = self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True)
+        return self._known_tokens[text]
 
     @torch.no_grad()
     def _gists(self, questions: Sequence[str]) -> Tensor:
         """[questions, width]: the mean embedding of each one's tokens."""
         words = self.lm.get_input_embeddings().weight
-        known = {text: words[self.tokens(text)].mean(0) for text in set(questions)}
+        known = {text: words[sent(self.tokens(text), words.device).long()].mean(0) for text in set(questions)}
         return torch.stack([known[text] for text in questions])
 
     def prompt(self, asked: Asked) -> tuple[Hashable, ...]:
@@ -121,16 +127,17 @@ class Answerer(nn.Module):
     def embedded(self, items: Sequence[Hashable], stored: Tensor | None) -> Tensor:
         """[items, width]."""
         words = self.lm.get_input_embeddings()
-        ids = torch.tensor([item if isinstance(item, int) else self.end for item in items], device=words.weight.device)
+        ids = sent([item if isinstance(item, int) else self.end for item in items], words.weight.device)
         slots = {at: item for at, item in enumerate(items) if isinstance(item, tuple)}
         if not slots:
             return words(ids)
         assert self.spec.ecg is not None and stored is not None
         rows, patches, questions = zip(*slots.values(), strict=True)
-        used, rows_used = torch.tensor(rows).unique(return_inverse=True)
-        values = self.spec.ecg.patches(stored[used].to(ids.device))
-        tokens = self.project(values, (rows_used, torch.tensor(patches)), self._gists(questions)).to(words.weight.dtype)
-        return words(ids).index_put((ids.new_tensor(list(slots)),), tokens)
+        used, rows_used = np.unique(rows, return_inverse=True)
+        values = self.spec.ecg.patches(sent(stored[sent(used, stored.device)], ids.device))
+        chosen = sent(rows_used, ids.device), sent(patches, ids.device)
+        tokens = self.project(values, chosen, self._gists(questions)).to(words.weight.dtype)
+        return words(ids).index_put((sent(list(slots), ids.device),), tokens)
 
     def mask(self, sight: Tensor) -> Tensor:
         return torch.zeros(sight.shape, device=sight.device).masked_fill_(~sight, -torch.inf)[None, None]
@@ -138,22 +145,27 @@ class Answerer(nn.Module):
     def logits(self, tree: Tree, stored: Tensor | None, places: Sequence[int], cache: Any = None) -> Tensor:
         """[places, vocabulary]: what follows those items of the row."""
         embeddings = self.embedded(tree.items, stored)[None]
-        wanted = torch.tensor(places, device=embeddings.device)
+        device = embeddings.device
         if not self.shares_rows:
-            return self.lm(inputs_embeds=embeddings, use_cache=False).logits[0, wanted]
-        wanted, back = wanted.unique(return_inverse=True)
+            return self.lm(inputs_embeds=embeddings, use_cache=False).logits[0, sent(places, device)]
+        wanted, back = (sent(indices, device) for indices in np.unique(places, return_inverse=True))
         return self.lm(
             inputs_embeds=embeddings,
-            attention_mask=self.mask(torch.from_numpy(tree.sight()).to(wanted.device)),
-            position_ids=wanted.new_tensor([tree.depths]),
+            attention_mask=self.mask(sent(tree.sight(), device)),
+            position_ids=sent([tree.depths], device),
             logits_to_keep=wanted,
             cache=cache,
             use_cache=cache is not None,
         ).logits[0, back]
 
-    def forward(self, batch: tuple[Sequence[Asked], Sequence[str], Tensor | None]) -> Tensor:
+    def forward(self, batch: tuple[Sequence[Asked], Sequence[str], Tensor | None], parts: int = 1) -> Tensor:
         """The loss on the answers' tokens alone, each question counting equally."""
         asked, answers, stored = batch
+        losses = in_parts(self, lambda part: self._losses(asked[part], answers[part], stored), len(asked), parts)
+        return losses.sum() / len(asked)
+
+    def _losses(self, asked: Sequence[Asked], answers: Sequence[str], stored: Tensor | None) -> Tensor:
+        """[rows]: the sum over each one's answers."""
         targets = [[*self.tokens(answer), self.end][: self.spec.model.longest_answer] for answer in answers]
         sequences = [(*self.prompt(one), *target[:-1]) for one, target in zip(asked, targets, strict=True)]
         losses, remaining = [], iter(targets)
@@ -161,9 +173,9 @@ class Answerer(nn.Module):
             own = [next(remaining) for _ in tree.paths]
             places = [place for path, target in zip(tree.paths, own, strict=True) for place in path[-len(target) :]]
             logits = self.logits(tree, stored, places).float()
-            wanted = torch.tensor([token for target in own for token in target], device=logits.device)
+            wanted = sent([token for target in own for token in target], logits.device)
             losses.append(nn.functional.cross_entropy(logits, wanted, reduction="sum"))
-        return torch.stack(losses).sum() / len(targets)
+        return torch.stack(losses)
 
     def set_grad_checkpointing(self) -> None:
         self.lm.activation_checkpointing_enable({"use_reentrant": False})

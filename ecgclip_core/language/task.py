@@ -9,8 +9,9 @@ import numpy as np
 import torch
 
 from ecgclip_core.language.answerer import Answerer, Asked
+from ecgclip_core.model.transfer import sent
 from ecgclip_core.training.examples import Windows
-from ecgclip_core.training.workers import from_every_worker, rank_and_count
+from ecgclip_core.training.workers import from_every_worker, own_share, rank_and_count
 
 Batch = tuple[list[Asked], list[str], torch.Tensor | None]
 VALIDATION_BATCH = 64
@@ -42,8 +43,10 @@ class AnswerTask:
         self.groups = [order[start : start + group] for start in range(0, len(order), group)]
         self.size = len(self.groups)
 
-    def batch(self, indices: np.ndarray, random: np.random.Generator) -> Batch:
-        return self.train.batch([at for index in indices for at in self.groups[index]])
+    def batch(self, indices: np.ndarray, device: torch.device) -> Batch:
+        """A step costs far more than reading its ECGs, so they are not held on the device."""
+        asked, answers, stored = self.train.batch([at for index in own_share(indices) for at in self.groups[index]])
+        return asked, answers, None if stored is None else sent(stored, device)
 
     @torch.no_grad()
     def validate(self) -> dict[str, float]:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from ecgclip_core.model.spec import ModelSpec
+from ecgclip_core.model.transfer import sent
 from ecgclip_core.signal.representation import stored_inputs
 
 MAX_LOG_SCALE = math.log(100)
@@ -51,11 +52,13 @@ class Clip(nn.Module):
         width = max(round(steps * self.spec.crop_s / self.spec.signal.window_s), 1)
         every = stored.unfold(-1, width, 1).movedim(-2, 1)
         if self.training:
-            return every[torch.arange(len(stored)), torch.randint(steps - width + 1, (len(stored),))][:, None]
-        return every[:, torch.linspace(0, steps - width, math.ceil(1.25 * steps / width)).round().long()]
+            starts = sent(torch.randint(steps - width + 1, (len(stored),)), stored.device)
+            return every[torch.arange(len(stored), device=stored.device), starts][:, None]
+        starts = torch.linspace(0, steps - width, math.ceil(1.25 * steps / width)).round().long()
+        return every[:, sent(starts, stored.device)]
 
     def embed_ecgs(self, stored: Tensor) -> Tensor:
-        crops = self._crops(stored).to(self.log_scale.device, non_blocking=True)
+        crops = self._crops(sent(stored, self.log_scale.device))
         features = self.ecg_tower(self.spec.input.decode(crops.flatten(0, 1)))
         embeddings = nn.functional.normalize(self.ecg_head(features).float(), dim=-1).unflatten(0, crops.shape[:2])
         return embeddings[:, 0] if crops.shape[1] == 1 else nn.functional.normalize(embeddings.mean(1), dim=-1)
@@ -65,7 +68,7 @@ class Clip(nn.Module):
         assert self.text_tower is not None
         rows = {text: row for row, text in enumerate(dict.fromkeys(texts))}
         embeddings = nn.functional.normalize(self.text_head(self.text_tower(list(rows))).float(), dim=-1)
-        return embeddings.index_select(0, torch.tensor([rows[text] for text in texts], device=embeddings.device))
+        return embeddings.index_select(0, sent([rows[text] for text in texts], embeddings.device))
 
 
 @torch.no_grad()

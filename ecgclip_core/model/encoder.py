@@ -9,6 +9,8 @@ from ecgclip_core.settings import Component
 if TYPE_CHECKING:
     from torch.nn import Module
 
+    from ecgclip_core.model.hub import HubModel
+
 
 class Encoder(Component):
     def build(self, shape: tuple[int, ...], pretrained: bool) -> Module:
@@ -18,6 +20,10 @@ class Encoder(Component):
     def pinned(self) -> Self:
         """The same encoder, with the revision of any pretrained weights fixed."""
         return self
+
+    def hub_models(self) -> list[HubModel]:
+        """Those that `build` loads when `pretrained` is true."""
+        return []
 
     def describe(self) -> str:
         return repr(self)

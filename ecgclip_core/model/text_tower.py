@@ -12,7 +12,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ecgclip_core.model.hub import loaded_transformer
 from ecgclip_core.model.spec import Text
+from ecgclip_core.model.transfer import sent
 
 HASHED_WORDS = 2048
 TINY_BERT = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 64}
@@ -40,6 +42,7 @@ class TextTower(nn.Module):
         self.width: int = transformer.config.hidden_size
         self.frozen, self.max_tokens = text.frozen, text.max_tokens
         self.requires_grad_(not text.frozen)
+        self._known_tokens: dict[str, np.ndarray] = {}
 
     def tokens(self, texts: Sequence[str]) -> list[list[int]]:
         if self.tokenizer:
@@ -48,9 +51,16 @@ class TextTower(nn.Module):
         words = (re.findall(r"\w+|[^\w\s]", text.lower())[: self.max_tokens - 1] for text in texts)
         return [[1, *(2 + zlib.crc32(word.encode()) % (HASHED_WORDS - 2) for word in row)] for row in words]
 
+    def _remembered_tokens(self, texts: Sequence[str]) -> list[np.ndarray]:
+        """Training meets each text in every epoch."""
+        known = self._known_tokens if self.training else {}
+        new = [text for text in texts if text not in known]
+        known.update((text, np.array(ids, np.int32)) for text, ids in zip(new, self.tokens(new), strict=True))
+        return [known[text] for text in texts]
+
     def forward(self, texts: Sequence[str]) -> Tensor:
         """Short texts share a row and cannot attend to each other, so that almost none of the work is padding."""
-        tokens = self.tokens(texts)
+        tokens = self._remembered_tokens(texts)
         config, device = self.transformer.config, self.transformer.device
         # Other architectures number positions or take masks in ways of their own, so they get a row for each text.
         shares_rows = config.model_type == "bert" and config._attn_implementation == "sdpa"
@@ -61,14 +71,14 @@ class TextTower(nn.Module):
         grid = np.zeros((3, rows.max() + 1, lengths.max()), np.int64)
         grid[0] = config.pad_token_id or 0
         grid[:, rows[text], starts[text] + position] = np.concatenate(tokens), position, text + 1
-        ids, positions, owners = torch.from_numpy(grid).to(device)
+        ids, positions, owners = sent(grid, device)
         if shares_rows:
             layout = {"position_ids": positions, "attention_mask": owners[:, None, :, None] == owners[:, None, None, :]}
         else:
             layout = {"attention_mask": (owners > 0).long()}
         states = self.transformer(input_ids=ids, **layout).last_hidden_state
         if self.pooling == "cls":
-            return states[rows, starts]
+            return states[sent(rows, device), sent(starts, device)]
         members = owners.flatten() == torch.arange(1, len(tokens) + 1, device=device)[:, None]
         return (members / members.sum(1, keepdim=True)).to(states.dtype) @ states.flatten(0, 1)
 
@@ -96,18 +106,17 @@ class FeatureTable(nn.Module):
         self.width: int = features.shape[1]
 
     def forward(self, texts: Sequence[str]) -> Tensor:
-        return self.features[[self.rows[text] for text in texts]]
+        return self.features.index_select(0, sent([self.rows[text] for text in texts], self.features.device))
 
 
 def new_text_tower(text: Text) -> TextTower:
     """The tower before training."""
-    from transformers import AutoModel, AutoTokenizer, BertConfig, logging
+    from transformers import AutoModel, AutoTokenizer, BertConfig
 
     if (folder := text.folder()) is None:
         config = BertConfig(vocab_size=HASHED_WORDS, **TINY_BERT | text.options)
         return TextTower(AutoModel.from_config(config), None, text)
-    logging.disable_progress_bar()
-    transformer = AutoModel.from_pretrained(folder, dtype=torch.float32, **text.options)
+    transformer = loaded_transformer("AutoModel", folder, dtype=torch.float32, **text.options)
     return TextTower(transformer, AutoTokenizer.from_pretrained(folder).backend_tokenizer, text)
 
 

@@ -3,14 +3,24 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass, field
-from typing import Protocol
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
 
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load, save
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
 
-KEPT = 2  # so that a damaged checkpoint costs one epoch and not the run
+from ecgclip_core.training.state import Epoch, TrainingState, copy_to_host
+from ecgclip_core.training.workers import from_every_worker, rank_and_count
+
+KEPT = 2  # so that a damaged checkpoint costs one interval and not the run
+SHARE_OF_TRAINING = 0.01  # of its time, which checkpoints may take from it
+SHARE_OF_STORE = 0.05  # of the time, during which a job may be writing to it
+SHORTEST_S, LONGEST_S = 10, 1800
+COPIED_BYTES_PER_S = 1e9  # assumed until the first checkpoint has been timed
+FAILURES = 3  # in a row. Until then, training goes on without them
 
 
 class Shelf(Protocol):
@@ -19,65 +29,145 @@ class Shelf(Protocol):
     def names(self) -> list[str]: ...
     def read(self, name: str) -> bytes: ...
     def write(self, name: str, content: bytes) -> None: ...
+    def on_disk(self, name: str) -> AbstractContextManager[str]: ...
+    def writing(self, name: str) -> AbstractContextManager[str]: ...
     def delete(self, name: str) -> None: ...
 
 
-@dataclass
-class TrainingState:
-    model: torch.nn.Module
-    optimizer: torch.optim.Optimizer
-    scaler: torch.amp.GradScaler
-    history: list[dict[str, float]] = field(default_factory=list)  # one entry for each finished epoch
-    best: dict[str, torch.Tensor] = field(default_factory=dict)
-
-    def best_epoch(self) -> int:
-        return int(max(self.history, key=lambda epoch: epoch["score"])["epoch"])
-
-
 def _checkpoint_names(shelf: Shelf) -> list[str]:
+    """The latest first."""
     return sorted((name for name in shelf.names() if name.startswith("epoch-")), reverse=True)
 
 
-def save_checkpoint(state: TrainingState, shelf: Shelf) -> None:
+def _of_this_worker(state: TrainingState) -> dict[str, torch.Tensor]:
+    """What differs between workers within an epoch. At its end, each gets a new seed and the first one's buffers."""
+    saved = state.model.state_dict()
+    own = {f"buffer/{name}": buffer.cpu() for name, buffer in state.model.named_buffers() if name in saved}
+    own["random/cpu"] = torch.get_rng_state()
+    if state.device.type == "cuda":
+        own["random/cuda"] = torch.cuda.get_rng_state(state.device)
+    return own
+
+
+def _tensors(state: TrainingState, workers: list[dict[str, torch.Tensor]]) -> dict[str, torch.Tensor]:
     tensors = {f"model/{name}": tensor for name, tensor in state.model.state_dict().items()}
-    if state.best_epoch() != len(state.history):
-        tensors |= {f"best/{name}": tensor for name, tensor in state.best.items()}
+    tensors |= {f"best/{name}": tensor for name, tensor in state.best.items()}
     for index, moments in state.optimizer.state_dict()["state"].items():
         tensors |= {f"optimizer/{index}/{name}": tensor for name, tensor in moments.items()}
-    facts = json.dumps({"history": state.history, "scaler": state.scaler.state_dict()})
-    tensors["facts"] = torch.frombuffer(bytearray(facts.encode()), dtype=torch.uint8)
-    name = f"epoch-{len(state.history):05}.safetensors"
-    shelf.write(name, save({key: tensor.cpu().contiguous() for key, tensor in tensors.items()}))
-    for old in [other for other in _checkpoint_names(shelf) if other <= name][KEPT:]:
-        shelf.delete(old)
+    return tensors | {f"worker/{rank}/{name}": own[name] for rank, own in enumerate(workers) for name in own}
 
 
-def restore_checkpoint(state: TrainingState, shelf: Shelf) -> None:
-    """Loads the latest checkpoint that is whole, if there is one."""
-    for name in _checkpoint_names(shelf):
+class Checkpoints:
+    """Training waits only for a copy in memory, which a thread writes. The interval follows from what that costs.
+
+    `every_s` fixes the interval instead.
+    """
+
+    def __init__(self, shelf: Shelf, every_s: float | None = None) -> None:
+        self.shelf, self.every_s = shelf, every_s
+        self._copies: dict[str, torch.Tensor] = {}
+        self._writer = ThreadPoolExecutor(1)
+        self._writing: Future[None] | None = None
+        self._saved_at, self.interval_s, self._failures = time.monotonic(), 0.0, 0
+        self.saved_s = 0.0  # of training, which the latest checkpoint holds
+
+    def is_due(self, state: TrainingState) -> bool:
+        if self._writing and not self._writing.done():
+            return False
+        self.finish()
+        if not self.interval_s:
+            size = 4 * sum(parameter.nbytes for parameter in state.parameters())  # with two moments and the best
+            self.interval_s = size / COPIED_BYTES_PER_S / SHARE_OF_TRAINING
+        interval_s = min(max(self.interval_s, SHORTEST_S), LONGEST_S) if self.every_s is None else self.every_s
+        return time.monotonic() - self._saved_at >= interval_s
+
+    def save(self, state: TrainingState) -> None:
+        """Called in every worker, between two steps."""
+        self.finish()
+        started = time.monotonic()
+        workers = from_every_worker(_of_this_worker(state))
+        if rank_and_count()[0] == 0:
+            self._copies = copy_to_host(_tensors(state, workers), self._copies)
+            facts = {"history": state.history, "scaler": state.scaler.state_dict(), "epoch": vars(state.epoch)}
+            encoded = torch.frombuffer(bytearray(json.dumps(facts).encode()), dtype=torch.uint8)
+            name = f"epoch-{len(state.history):05}_{len(state.epoch.losses):07}.safetensors"
+            self._saved_at = time.monotonic()
+            self._writing = self._writer.submit(
+                self._write,
+                name,
+                self._copies | {"facts": encoded},
+                self._saved_at - started,
+                state.device,
+                state.seconds(),
+            )
+
+    def _write(
+        self, name: str, tensors: dict[str, torch.Tensor], waited_s: float, device: torch.device, trained_s: float
+    ) -> None:
+        started, worked = time.monotonic(), time.thread_time()
+        with self.shelf.writing(name) as path:
+            save_file(tensors, path)  # unlike `save`, it lets other threads run
+        self.saved_s = trained_s
+        for old in [other for other in _checkpoint_names(self.shelf) if other <= name][KEPT:]:
+            self.shelf.delete(old)
+        taken_s = waited_s + (time.thread_time() - worked if device.type == "cpu" else 0)
+        self.interval_s = max(taken_s / SHARE_OF_TRAINING, (time.monotonic() - started) / SHARE_OF_STORE)
+
+    def finish(self, *, strictly: bool = False) -> None:
+        """Waits for the checkpoint that is being written. One that fails is let pass, unless it keeps happening."""
+        writing, self._writing = self._writing, None
+        if writing is None:
+            return
         try:
-            tensors = load(shelf.read(name))
+            writing.result()
+            self._failures = 0
+        except (OSError, SafetensorError):
+            self._failures += 1
+            if strictly or self._failures == FAILURES:
+                raise
+
+    def close(self) -> None:
+        """Training has ended, so whether the last checkpoint succeeds no longer matters."""
+        self._writer.shutdown()
+        self._copies = {}
+
+    def restore(self, state: TrainingState) -> None:
+        """Loads the latest checkpoint that is whole, if there is one, with this worker's random state."""
+        for name in _checkpoint_names(self.shelf):
+            with self.shelf.on_disk(name) as path:
+                try:
+                    file = safe_open(path, "pt")
+                except SafetensorError:
+                    continue
+                _restore(state, file)
+            self.saved_s = state.seconds()
             break
-        except SafetensorError:
-            continue
-    else:
-        return
+        if len(set(from_every_worker((len(state.history), len(state.epoch.losses))))) > 1:
+            raise OSError("The workers see different checkpoints. The store must be the same on every node.")
+
+
+def _restore(state: TrainingState, file: Any) -> None:
+    names = file.keys()
 
     def part(prefix: str) -> dict[str, torch.Tensor]:
-        return {key.removeprefix(prefix): tensor for key, tensor in tensors.items() if key.startswith(prefix)}
+        return {key.removeprefix(prefix): file.get_tensor(key) for key in names if key.startswith(prefix)}
 
-    state.model.load_state_dict(part("model/"))
-    state.best = part("best/") or part("model/")
-    parameters = [parameter for group in state.optimizer.param_groups for parameter in group["params"]]
-    moments: dict[int, dict[str, torch.Tensor]] = {}
+    facts = json.loads(file.get_tensor("facts").numpy().tobytes())
+    state.history, state.epoch = facts["history"], Epoch(**facts.get("epoch", {}))
+    state.scaler.load_state_dict(facts["scaler"])
+    own = f"worker/{rank_and_count()[0]}/"
+    state.model.load_state_dict(part("model/") | part(f"{own}buffer/"))
+    # Where a file names no best weights although an epoch has ended, they are the current ones.
+    state.best = copy_to_host(part("best/") or (part("model/") if state.history else {}), {})
+    parameters, moments = state.parameters(), dict[int, dict[str, torch.Tensor]]()
     for key, tensor in part("optimizer/").items():
         index, moment = key.split("/")
         # The fused optimizer walks memory in order, so a moment needs its parameter's layout (channels-last) back.
-        like = parameters[int(index)]
-        moments.setdefault(int(index), {})[moment] = (
-            tensor if moment == "step" else torch.empty_like(like).copy_(tensor)
-        )
+        like = tensor if moment == "step" else parameters[int(index)]
+        moments.setdefault(int(index), {})[moment] = torch.empty_like(like).copy_(tensor)
     state.optimizer.load_state_dict(state.optimizer.state_dict() | {"state": moments})
-    facts = json.loads(tensors["facts"].numpy().tobytes())
-    state.history = facts["history"]
-    state.scaler.load_state_dict(facts["scaler"])
+    for kind, random in part(f"{own}random/").items():
+        if kind == "cpu":
+            torch.set_rng_state(random.clone())
+        elif state.device.type == "cuda":
+            torch.cuda.set_rng_state(random.clone(), state.device)

@@ -13,11 +13,14 @@ from ecgclip_core.errors import InputError
 from ecgclip_core.evaluation.metrics import macro_auroc
 from ecgclip_core.model.clip import Clip, record_embeddings, window_embeddings
 from ecgclip_core.model.loss import Loss, MatchingLoss
+from ecgclip_core.model.transfer import sent
 from ecgclip_core.model.zero_shot import prompt_bank
 from ecgclip_core.text.captions import TERM_SEPARATOR
 from ecgclip_core.text.prompts import PromptSet
+from ecgclip_core.training.accumulation import in_parts
 from ecgclip_core.training.examples import Windows
-from ecgclip_core.training.workers import from_every_worker, gathered, rank_and_count
+from ecgclip_core.training.feeding import Feed
+from ecgclip_core.training.workers import from_every_worker, gathered, own_share, rank_and_count
 
 MOST_NEGATIVES = 4096
 VALIDATION_BATCH = 256  # fixed, so that validation losses can be compared between batch sizes
@@ -52,28 +55,35 @@ class BatchLoss(torch.nn.Module):
         super().__init__()
         self.clip, self.loss, self.vocabulary = clip, loss, vocabulary
 
-    def forward(self, batch: tuple[torch.Tensor, list[str]]) -> torch.Tensor:
+    def forward(self, batch: tuple[torch.Tensor, list[str]], parts: int = 1) -> torch.Tensor:
+        """The batch is this worker's stored inputs, and the captions of all workers, which so need not exchange them."""
         stored, captions = batch
-        return self.of_embeddings(self.clip.embed_ecgs(stored), captions, across_workers=True)
+        ecgs = in_parts(self.clip, lambda part: self.clip.embed_ecgs(stored[part]), len(stored), parts)
+        return self.of_embeddings(ecgs, captions, parts, across_workers=True)
 
-    def of_embeddings(self, ecgs: torch.Tensor, captions: list[str], *, across_workers: bool) -> torch.Tensor:
+    def _embedded(self, texts: list[str], parts: int) -> torch.Tensor:
+        return in_parts(self.clip, lambda part: self.clip.embed_texts(texts[part]), len(texts), parts)
+
+    def of_embeddings(
+        self, ecgs: torch.Tensor, captions: list[str], parts: int = 1, *, across_workers: bool
+    ) -> torch.Tensor:
         exact = torch.autocast(ecgs.device.type, enabled=False)
         if not isinstance(self.loss, MatchingLoss):
-            pairs = torch.stack([ecgs, self.clip.embed_texts(captions)], 1)
+            first = rank_and_count()[0] * len(ecgs) if across_workers else 0
+            pairs = torch.stack([ecgs, self._embedded(captions[first : first + len(ecgs)], parts)], 1)
             pairs = gathered(pairs) if across_workers else pairs
             with exact:
                 return self.loss(pairs[:, 0], pairs[:, 1], self.clip.scale())
-        if across_workers:
-            ecgs, captions = gathered(ecgs), list(chain(*from_every_worker(captions)))
+        ecgs = gathered(ecgs) if across_workers else ecgs
         lines = [caption.split(TERM_SEPARATOR) for caption in captions]
         columns = {text: column for column, text in enumerate(dict.fromkeys(chain(self.vocabulary, *lines)))}
         matches = np.zeros((len(lines), len(columns)), np.float32)
         for row, own in zip(matches, lines, strict=True):
             row[[columns[text] for text in own]] = 1
-        texts = self.clip.embed_texts(list(columns))
+        texts = self._embedded(list(columns), parts)
         with exact:
             logits = self.clip.scale() * ecgs @ texts.T
-            return self.loss.of_matches(logits, torch.from_numpy(matches).to(ecgs.device), list(columns))
+            return self.loss.of_matches(logits, sent(matches, ecgs.device), list(columns))
 
 
 class ContrastiveTask:
@@ -85,20 +95,20 @@ class ContrastiveTask:
         # A frozen tower's features cost nothing, so a rare term can be a negative in every batch that lacks it.
         self.batch_loss = BatchLoss(clip, loss, texts if clip.spec.text.frozen and len(texts) <= MOST_NEGATIVES else ())
         self.model: torch.nn.Module = self.batch_loss
-        self.examples = train.usable()
+        self.examples, self.feed = train.usable(), Feed(train.windows)
         self.size = len(self.examples)
         if min(self.size, len(validation.usable())) < 2 * rank_and_count()[1]:
             raise InputError("Too few training or validation records have a report to train on.")
 
-    def batch(self, indices: np.ndarray, random: np.random.Generator) -> tuple[torch.Tensor, list[str]]:
+    def batch(self, indices: np.ndarray, device: torch.device) -> tuple[torch.Tensor, list[str]]:
         chosen = self.examples[indices]
-        return torch.from_numpy(self.train.windows.take(chosen)), self.train.captions_of(chosen)
+        return self.feed.take(own_share(chosen), device), self.train.captions_of(chosen)
 
     @torch.no_grad()
     def validate(self) -> dict[str, float]:
         rank, count = rank_and_count()
         windows, usable = self.validation.windows, self.validation.usable()
-        mine = np.array_split(np.arange(len(windows)), count)[rank]
+        mine = own_share(np.arange(len(windows)))
         ecgs = np.concatenate(from_every_worker(window_embeddings(self.clip, windows.batches(mine))))
         # Shuffled, because neighbouring records often share a patient, and with that a report.
         order = np.random.default_rng(0).permutation(usable)

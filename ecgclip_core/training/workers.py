@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 import torch.distributed as distributed
 
@@ -12,6 +13,11 @@ Value = TypeVar("Value")
 
 def rank_and_count() -> tuple[int, int]:
     return (distributed.get_rank(), distributed.get_world_size()) if distributed.is_initialized() else (0, 1)
+
+
+def own_share(indices: np.ndarray) -> np.ndarray:
+    rank, count = rank_and_count()
+    return np.array_split(indices, count)[rank]
 
 
 def gathered(local: torch.Tensor) -> torch.Tensor:

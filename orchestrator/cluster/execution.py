@@ -2,151 +2,128 @@
 
 from __future__ import annotations
 
-import threading
+import concurrent.futures
+import contextlib
+import re
+import secrets
+import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Any
 
-import ray
-from ray import cloudpickle
-from ray.exceptions import OutOfMemoryError, RayError
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+import cloudpickle
 
-from ecgclip_core.errors import InputError
-from orchestrator.cluster.remote import run_parts, run_whole, what_is_hidden
-from orchestrator.engine.folder import Folder
-from orchestrator.engine.lease import Lease
-from orchestrator.engine.scheduler import LostWorkerError, Outcome, StepError
-from orchestrator.engine.step import GroupStep, Job, Needs, ShardedStep
-
-if TYPE_CHECKING:
-    from orchestrator.cluster.group import WorkerGroup
+from ecgclip_core.model.hub import HubModel
+from orchestrator.cluster.datasets import blocks_of
+from orchestrator.cluster.link import Link
+from orchestrator.cluster.quiet import Log, chatter_to
+from orchestrator.cluster.remote import Parcel
+from orchestrator.cluster.session import Session, prepare_environment, snapshot
+from orchestrator.cluster.supply import Origin
+from orchestrator.engine.outcome import Outcome, StepError
+from orchestrator.engine.placement import fits_one_machine
+from orchestrator.engine.step import DatasetStep, GroupStep, Job, Needs
+from orchestrator.engine.store import Store
 
 # After a longer job a fresh start costs little, and lets its results be measured before the next one begins.
 REUSE_UNDER_S = 300
-_importing = threading.Lock()  # Ray's libraries import each other in circles, which two threads can deadlock on
+REHEARSALS = "ecgclip doctor"
 
 
-def _on(node_id: str) -> NodeAffinitySchedulingStrategy:
-    return NodeAffinitySchedulingStrategy(node_id, soft=False)
-
-
-def _working_nodes() -> list[dict[str, Any]]:
-    return [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
+@dataclass(frozen=True)
+class _Group:
+    name: str  # of its Ray Train run
+    needs: Needs  # without memory, which does not keep a group from taking another job
 
 
 class RayCluster:
-    def __init__(self, scratch: Folder) -> None:
-        self._whole = ray.remote(max_retries=0)(run_whole)
-        self._whole_on_gpu = ray.remote(max_retries=0, max_calls=1, num_gpus=1)(run_whole)  # exits, to free its memory
-        self.scratch = scratch
-        self._idle: list[WorkerGroup] = []
-        self._groups: list[WorkerGroup] = []
-        self._machines: tuple[float, list[Needs]] = (-1e9, [])
+    def __init__(self, link: Link, session: Session) -> None:
+        self.link, self.session = link, session
+        self._idle: list[_Group] = []
+        self._ending: list[concurrent.futures.Future[None]] = []
+        self._machines: list[Needs] = link.submit("machines").result()
+        self._asked = time.monotonic(), link.submit("machines")
 
     def machines(self) -> list[Needs]:
-        if time.monotonic() - self._machines[0] > 1:
-            resources = [node["Resources"] for node in _working_nodes()]
-            self._machines = time.monotonic(), [Needs(1, int(r["CPU"]), int(r.get("GPU", 0))) for r in resources]
-        return self._machines[1]
+        """As of a second ago. It never waits, since Ray answers late or never when its head is going."""
+        asked_at, answer = self._asked
+        if answer.done():
+            with contextlib.suppress(StepError):
+                self._machines = answer.result()
+            if time.monotonic() - asked_at > 1:
+                self._asked = time.monotonic(), self.link.submit("machines")
+        return self._machines
 
-    def refuse_blind_nodes(self, lease: Lease, files: Sequence[str]) -> None:
-        here = ray.get_runtime_context().get_node_id()
-        others = [node for node in _working_nodes() if node["NodeID"] != here]
-        look = ray.remote(num_cpus=0)(what_is_hidden)
-        answers = [
-            look.options(scheduling_strategy=_on(node["NodeID"])).remote(lease.folder, lease.name, files)
-            for node in others
-        ]
-        for node, answer in zip(others, answers, strict=True):
-            try:
-                hidden = ray.get(answer)
-            except RayError as error:
-                raise InputError(f"The node {node['NodeManagerAddress']} cannot run ecgclip's code: {error}") from None
-            if hidden:
-                raise InputError(
-                    f"The node {node['NodeManagerAddress']} cannot see {hidden}. Every node needs the data at the same "
-                    "path, and the store in a shared folder or at an s3:// URI for which it has credentials."
-                )
+    def origin(self, models: Iterable[Any]) -> Origin:
+        return Origin(self.session.node_id, {one: str(one.folder()) for one in models if isinstance(one, HubModel)})
 
     def warm(self, needs: Needs) -> bool:
         return any(group.needs == needs for group in self._idle)
 
     def rest(self) -> None:
         while self._idle:
-            self._idle.pop().close()
+            self._end(self._idle.pop())
 
-    def close(self) -> None:
-        """Once no job is left: waits for Ray Train to wind down."""
+    def _end(self, group: _Group) -> None:
+        self._ending.append(self.link.submit("end_group", group.name))
+
+    def wind_down(self) -> None:
+        """Once no job is left: lets Ray Train mark its runs as finished."""
         self.rest()
-        for group in self._groups:
-            group.thread.join(30)
+        concurrent.futures.wait(self._ending, 30)
 
     def start(self, job: Job, granted: Needs) -> Callable[[], Outcome]:
-        group = next(
-            (group for group in self._idle if group.needs == granted and isinstance(job.step, GroupStep)), None
-        )
+        if isinstance(job.step, DatasetStep):
+            return partial(self._map, job, job.step, granted)
+        if not isinstance(job.step, GroupStep):
+            return lambda: self._outcome("run_task", self._parcel(job), granted)
+        shape = replace(granted, memory=0)
+        group = next((group for group in self._idle if group.needs == shape), None)
         if group:
             self._idle.remove(group)
-        return partial(self._execute, job, granted, group)
+        label = re.sub(r"[^\w.=-]+", "_", REHEARSALS if job.rehearsal else job.step.label).strip("_.")[:56]
+        group = group or _Group(f"{label}-{secrets.token_hex(3)}", shape)
+        return partial(self._train, job, granted, group, fits_one_machine(granted, self.machines()))
 
-    def _execute(self, job: Job, granted: Needs, group: WorkerGroup | None) -> Outcome:
-        parcel = cloudpickle.dumps(job)  # opaque, so that Ray's controllers import none of it
-        try:
-            if isinstance(job.step, GroupStep):
-                outcome = self._train(parcel, granted, group)
-            elif isinstance(job.step, ShardedStep):
-                outcome = self._map(parcel, job, granted)
-            else:
-                task = self._whole_on_gpu if granted.gpus else self._whole
-                outcome = ray.get(task.options(num_cpus=granted.cpus).remote(parcel, granted.gpus))
-        except RayError as error:
-            if isinstance(error, OutOfMemoryError) or "OutOfMemoryError" in str(error):
-                raise StepError(
-                    "Out of memory: Ray stopped its worker. Lower train.batch_size, or add memory.", str(error)
-                ) from None
-            raise LostWorkerError(str(error)) from error
+    def _parcel(self, job: Job) -> bytes:
+        return cloudpickle.dumps(Parcel(job, self.origin(job.step.loads())))
+
+    def _outcome(self, method: str, *arguments: Any) -> Outcome:
+        outcome = self.link.submit(method, *arguments).result()
         if isinstance(outcome, StepError):
             raise outcome
         return outcome
 
-    def _map(self, parcel: bytes, job: Job, granted: Needs) -> Outcome | StepError:
-        with _importing:
-            import ray.data
+    def _map(self, job: Job, step: DatasetStep, granted: Needs) -> Outcome:
+        blocks, stages = blocks_of(step.rows(), step.rows_per_block), cloudpickle.dumps(step.stages(job))
+        return replace(self._outcome("run_dataset", blocks, stages, granted, job.reporter), facts=step.run(job))
 
-        assert isinstance(job.step, ShardedStep)
-        parts = job.step.parts()
-        dataset = ray.data.from_items([{"id": part} for part in range(parts)], override_num_blocks=parts).map_batches(
-            run_parts,
-            batch_size=None,
-            fn_args=(parcel,),
-            compute=ray.data.TaskPoolStrategy(size=granted.workers),
-            max_retries=3,
-        )
-        seconds, hardware = 0.0, ""
-        for done, row in enumerate(dataset.iter_rows(), 1):
-            if row["cause"]:
-                return StepError(row["cause"], row["trace"])
-            seconds, hardware = seconds + row["seconds"], row["hardware"]
-            job.report(done / parts, {})
-        return Outcome(job.step.run(job), seconds / granted.workers, hardware)
-
-    def _train(self, parcel: bytes, granted: Needs, group: WorkerGroup | None) -> Outcome | StepError:
-        with _importing:
-            from ray.train import TrainingFailedError
-
-            from orchestrator.cluster.group import WorkerGroup
-
-        if group is None:
-            group = WorkerGroup(granted, self.scratch)
-            self._groups = [*(other for other in self._groups if other.thread.is_alive()), group]
+    def _train(self, job: Job, granted: Needs, group: _Group, together: bool) -> Outcome:
         try:
-            outcome = group.run(parcel)
-        except TrainingFailedError as error:
-            raise RayError(f"{error!r}: {error}") from error
-        if isinstance(outcome, Outcome) and outcome.seconds < REUSE_UNDER_S:
+            outcome = self._outcome("run_group", group.name, self._parcel(job), granted, together)
+        except BaseException:
+            self._end(group)
+            raise
+        # A run cannot be renamed, so where a dashboard shows runs, each model has its own.
+        if job.rehearsal or (outcome.seconds < REUSE_UNDER_S and not self.session.has_dashboard):
             self._idle.append(group)
         else:
-            group.close()
+            self._end(group)
         return outcome
+
+
+@contextlib.contextmanager
+def ray_cluster(store: Store, user_modules: Iterable[str] = ()) -> Iterator[RayCluster]:
+    """The cluster that the job was submitted to, or a private one. What libraries print meanwhile goes to a log."""
+    prepare_environment()
+    log = Log(store.local / "logs" / "ray.log")
+    with (
+        chatter_to(log),
+        tempfile.TemporaryDirectory(prefix="ecgclip-", ignore_cleanup_errors=True) as scratch,
+        contextlib.closing(Link(log)) as link,
+    ):
+        code = snapshot(user_modules, Path(scratch, "code"))
+        yield RayCluster(link, link.submit("connect", code, Path(scratch), store.work).result())

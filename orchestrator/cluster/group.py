@@ -8,35 +8,35 @@ from __future__ import annotations
 import contextlib
 import itertools
 import threading
-import uuid
 
 import ray
 from ray.exceptions import RayError
 from ray.train import FailureConfig, RunConfig, ScalingConfig
 from ray.train.torch import TorchConfig, TorchTrainer
 from ray.util.placement_group import PlacementGroup
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from orchestrator.cluster.remote import Mailbox, pretending, run_in_group
+from orchestrator.cluster.supply import on_node
 from orchestrator.engine.folder import Folder
-from orchestrator.engine.scheduler import WAITS_FOR_CLUSTER, Outcome, StepError
+from orchestrator.engine.outcome import Outcome, StepError
 from orchestrator.engine.step import Needs
 
-# Ray Train does not say which placement group is whose, so each asks for its own, negligible, amount of memory.
-_marks_bytes = itertools.count(1 << 20)
+MIB = 1 << 20
+# Ray Train does not say which placement group is whose, so each asks for an amount of memory that no other does.
+_marks = itertools.count(1)
 
 
 class WorkerGroup:
-    def __init__(self, needs: Needs, scratch: Folder) -> None:
-        here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+    def __init__(self, name: str, needs: Needs, scratch: Folder, *, together: bool) -> None:
+        here = on_node(ray.get_runtime_context().get_node_id())
         self.mailbox = ray.remote(num_cpus=0, scheduling_strategy=here)(Mailbox).remote()
-        self.needs, self.turn, self.mark_bytes = needs, 0, next(_marks_bytes)
+        self.needs, self.turn, self.mark_bytes = needs, 0, max(needs.memory // MIB, 1) * MIB - next(_marks)
         self.failure: Exception | None = None
-        self.thread = threading.Thread(target=self._fit, args=(scratch,), name=WAITS_FOR_CLUSTER, daemon=True)
+        self.thread = threading.Thread(target=self._fit, args=(name, scratch, together), daemon=True)
         self.thread.start()
 
-    def _fit(self, scratch: Folder) -> None:
-        name, needs = f"ray-train-{uuid.uuid4().hex[:8]}", self.needs
+    def _fit(self, name: str, scratch: Folder, together: bool) -> None:
+        needs = self.needs
         resources = {"CPU": needs.cpus, "memory": self.mark_bytes} | ({"GPU": needs.gpus} if needs.gpus else {})
         try:
             # Checkpoints go to the store, and retries are the scheduler's. Ray Train's folder holds only bookkeeping.
@@ -45,7 +45,10 @@ class WorkerGroup:
                 train_loop_config={"mailbox": self.mailbox, "threads": needs.cpus, "gpus": needs.gpus},
                 torch_config=TorchConfig(backend="nccl" if needs.gpus and not pretending() else "gloo"),
                 scaling_config=ScalingConfig(
-                    num_workers=needs.workers, use_gpu=needs.gpus > 0, resources_per_worker=resources
+                    num_workers=needs.workers,
+                    use_gpu=needs.gpus > 0,
+                    resources_per_worker=resources,
+                    placement_strategy="STRICT_PACK" if together else "PACK",
                 ),
                 run_config=RunConfig(
                     name=name,
@@ -81,5 +84,6 @@ class WorkerGroup:
             self._release()  # the mailbox is gone, and its workers must not train on beside their replacements
             raise
 
-    def close(self) -> None:
+    def end(self) -> None:
         self.mailbox.put.remote(f"job {self.turn}", None)
+        self.thread.join()

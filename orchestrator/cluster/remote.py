@@ -3,35 +3,39 @@
 from __future__ import annotations
 
 import asyncio
-import errno
+import contextlib
 import gc
 import itertools
 import os
 import pickle
+import sys
+import threading
 import time
-import traceback
 from collections import defaultdict
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
-from ecgclip_core.errors import InputError
-from orchestrator.engine.folder import Folder
+import psutil
+
+from orchestrator.cluster.causes import is_lost_peer, step_error
+from orchestrator.cluster.supply import Origin, supply
+from orchestrator.engine.demand import Peak
+from orchestrator.engine.outcome import Outcome, StepError
 from orchestrator.engine.provenance import hardware
-from orchestrator.engine.scheduler import Outcome, StepError
-from orchestrator.engine.step import Job, ShardedStep
+from orchestrator.engine.step import Facts, GroupStep, Job
 
 PRETEND_GPUS = "ECGCLIP_PRETEND_GPUS"
-LOST_PEER = ("gloo/transport", "nccl error", "nccl communicator", "closed by peer", "reset by peer")
+PRETENDED_GPU_BYTES = 16e9
+CUDA_CONTEXT_BYTES = 600e6  # what a process takes of a GPU before its first tensor
 
 
-def step_error(error: Exception) -> StepError:
-    cause = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
-    if isinstance(error, MemoryError) or "out of memory" in cause.lower() or "can't allocate memory" in cause:
-        cause = "Out of memory. Lower train.batch_size, or set train.gradient_checkpointing=true."
-    elif isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-        cause = "The store's disk is full. Make room, for instance with `ecgclip gc`, and run the study again."
-    return StepError(cause, "".join(traceback.format_exception(error)))
+@dataclass(frozen=True)
+class Parcel:
+    """It travels as bytes, so that Ray's controllers import nothing of the step."""
+
+    job: Job
+    origin: Origin | None = None
 
 
 def pretending() -> bool:
@@ -44,41 +48,56 @@ def _usable(device: str) -> str:
         return "cpu"
     import torch
 
-    if not torch.cuda.is_available():
-        raise InputError(
-            "Ray gave this step a GPU, but PyTorch cannot use it. Install a CUDA build that fits the driver."
-        )
+    torch.cuda.init()  # which raises the true cause, where is_available() would only say no
+    torch.cuda.reset_peak_memory_stats(device)
     return device
 
 
-def _attempt(parcel: bytes, device: str, work: Callable[[Job], Any]) -> Outcome | StepError:
-    """The step's own errors are returned, so that whatever Ray raises means a lost worker."""
-    started = time.perf_counter()
+@contextlib.contextmanager
+def _peak_memory() -> Iterator[list[int]]:
+    """Without mapped files, which the system can take back."""
+    process, peak, done = psutil.Process(), [0], threading.Event()
+
+    def sample() -> None:
+        while True:
+            memory = process.memory_info()
+            peak[0] = max(peak[0], memory.rss - getattr(memory, "shared", 0))
+            if done.wait(0.1):
+                return
+
+    threading.Thread(target=sample, daemon=True).start()
     try:
-        job: Job = pickle.loads(parcel)  # from this run's driver, through Ray; never from the store
-        job.device = _usable(device)
-        facts = work(job)
-        return Outcome(facts, time.perf_counter() - started, hardware(job.device))
+        yield peak
+    finally:
+        done.set()
+
+
+def _gpu_memory(asked: str, device: str, memory: int) -> Facts:
+    if asked == "cpu":
+        return {}
+    if device == "cpu":
+        return {"gpu_bytes": memory, "gpu_share": memory / PRETENDED_GPU_BYTES}
+    cuda = sys.modules["torch"].cuda
+    used = cuda.max_memory_allocated(device) + CUDA_CONTEXT_BYTES
+    return {"gpu_bytes": round(used), "gpu_share": used / cuda.get_device_properties(device).total_memory}
+
+
+def attempt(parcel: bytes, device: str, on_epoch: Callable[[Facts], None] | None = None) -> Outcome | StepError:
+    """The step's own errors are returned, so that whatever Ray raises is about the worker."""
+    try:
+        opened: Parcel = pickle.loads(parcel)  # from this run's driver, through Ray; never from the store
+        job, step = opened.job, opened.job.step
+        supply(step.loads(), opened.origin)
+        started = time.perf_counter()
+        job.device, job.on_epoch = _usable(device), on_epoch
+        with _peak_memory() as memory, contextlib.closing(job.reporter):
+            facts = step.rehearse(job) if job.rehearsal and isinstance(step, GroupStep) else step.run(job)
+        gpu = _gpu_memory(device, job.device, memory[0])
+        peak = Peak(memory[0] + facts.get("later_bytes", 0), gpu.get("gpu_share", 1))
+        outcome = Outcome(facts, time.perf_counter() - started, hardware(job.device), peak)
+        return replace(outcome, facts=facts | gpu) if job.rehearsal else outcome
     except Exception as error:
         return step_error(error)
-
-
-def run_whole(parcel: bytes, gpus: int) -> Outcome | StepError:
-    return _attempt(parcel, "cuda" if gpus else "cpu", lambda job: job.step.run(job))
-
-
-def run_parts(batch: dict[str, Any], parcel: bytes) -> dict[str, Any]:
-    """One row for each batch: its seconds, or its error."""
-
-    def work(job: Job) -> None:
-        assert isinstance(job.step, ShardedStep)
-        for part in batch["id"]:
-            job.step.run_part(job, int(part))
-
-    outcome = _attempt(parcel, "cpu", work)
-    if isinstance(outcome, StepError):
-        return {"seconds": [0.0], "hardware": [""], "cause": [outcome.cause], "trace": [outcome.trace]}
-    return {"seconds": [outcome.seconds], "hardware": [outcome.hardware], "cause": [""], "trace": [""]}
 
 
 def run_in_group(config: dict[str, Any]) -> None:
@@ -87,6 +106,10 @@ def run_in_group(config: dict[str, Any]) -> None:
     import ray.train.torch
     import torch
 
+    def report(epoch: Facts) -> None:
+        # In this mode it does not wait for the controller's next poll.
+        ray.train.report(epoch, checkpoint_upload_mode=ray.train.CheckpointUploadMode.ASYNC)
+
     mailbox, leads = config["mailbox"], ray.train.get_context().get_world_rank() == 0
     device = "cpu" if not config["gpus"] else str(ray.train.torch.get_device()) if torch.cuda.is_available() else "cuda"
     for turn in itertools.count():
@@ -94,14 +117,16 @@ def run_in_group(config: dict[str, Any]) -> None:
         if parcel is None:
             return
         torch.set_num_threads(config["threads"])
-        outcome = _attempt(parcel, device, lambda job: job.step.run(job))
+        outcome = attempt(parcel, device, report)
         if isinstance(outcome, StepError):
-            if not any(sign in outcome.cause.lower() for sign in LOST_PEER):
+            if not is_lost_peer(outcome):
                 ray.get(mailbox.put.remote(f"outcome {turn}", outcome))
             raise RuntimeError(outcome.cause)
         if leads:
             ray.get(mailbox.put.remote(f"outcome {turn}", outcome))
         gc.collect()
+        if torch.cuda.is_initialized():
+            torch.cuda.empty_cache()  # the GPU may be shared
 
 
 class Mailbox:
@@ -118,16 +143,3 @@ class Mailbox:
     async def wait_for(self, name: str) -> Any:
         await self.arrivals[name].wait()
         return self.letters[name]
-
-
-def what_is_hidden(leases: Folder, lease: str, files: list[str]) -> str:
-    """What this node cannot see of the store and the data, or ""."""
-    try:
-        if lease not in leases.names():
-            return "the store"
-    except OSError as error:
-        return f"the store ({error})"
-    # A WFDB record is named without its suffix.
-    return next(
-        (f"the data ({file})" for file in files if not (Path(file).exists() or Path(f"{file}.hea").exists())), ""
-    )

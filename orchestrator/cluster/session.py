@@ -9,15 +9,15 @@ import secrets
 import shutil
 import site
 import sys
-import tempfile
-import threading
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ecgclip_core.errors import InputError
+from orchestrator.cluster import allocation
+from orchestrator.cluster.allocation import OBJECT_STORE_BYTES
 from orchestrator.engine.redaction import redacted
-from orchestrator.engine.scheduler import WAITS_FOR_CLUSTER
 from orchestrator.engine.symbols import OWN_PACKAGES, source_file
 
 EVERYWHERE = {
@@ -30,15 +30,21 @@ EVERYWHERE = {
     "HF_HUB_DISABLE_PROGRESS_BARS": "1",
     "DISABLE_SAFETENSORS_CONVERSION": "1",
     "TOKENIZERS_PARALLELISM": "false",
+    "USE_HUB_KERNELS": "NO",  # also for the models that a user's own component loads
 }
-EMBEDDED = {
+PRIVATE = {"RAY_AUTH_MODE": "token", "RAY_worker_niceness": "0", "RAY_enable_metrics_collection": "false"}
+LOOPBACK = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # binds loopback only
     "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
     "NCCL_SOCKET_IFNAME": "lo",
-    "RAY_worker_niceness": "0",
-    "RAY_enable_metrics_collection": "false",
 }
-OBJECT_STORE_BYTES = 256 << 20  # results go through the store, so Ray's own holds only job descriptions
+
+
+@dataclass(frozen=True)
+class Session:
+    node_id: str  # of the driver's node
+    private: bool
+    has_dashboard: bool
 
 
 @contextlib.contextmanager
@@ -52,7 +58,7 @@ def _environment(values: dict[str, str]) -> Iterator[None]:
             os.environ.pop(name) if value is None else os.environ.update({name: value})
 
 
-def _snapshot(modules: Iterable[str], folder: Path) -> list[str]:
+def snapshot(modules: Iterable[str], folder: Path) -> list[str]:
     """Copies the code that workers will run. Edits during a run then reach none, and nodes need only the libraries."""
     for package in OWN_PACKAGES:
         top = source_file(package)
@@ -69,46 +75,58 @@ def _snapshot(modules: Iterable[str], folder: Path) -> list[str]:
     return [str(entry) for entry in sorted(folder.iterdir())]
 
 
-@contextlib.contextmanager
-def ray_session(user_modules: Iterable[str], *, tuned: bool = True) -> Iterator[None]:
+def _address() -> str | None:
     address = os.environ.get("RAY_ADDRESS")
-    embedded = address in (None, "", "local")
     if address and address.startswith(("ray://", "http")):
         raise InputError(
             f"RAY_ADDRESS is {redacted(address)}, but the driver must run on the cluster. Use `ray job submit`."
         )
-    for name, value in (EVERYWHERE | EMBEDDED if embedded else EVERYWHERE).items():
-        os.environ.setdefault(name, value)  # before Ray is imported
+    return None if address in ("", "local") else address
+
+
+def prepare_environment() -> None:
+    """Before Ray or the Hub's client is imported."""
+    _address()
+    for name, value in EVERYWHERE.items():
+        os.environ.setdefault(name, value)
+
+
+def connect(code: list[str], scratch: Path, *, tuned: bool = True) -> Session:
+    """`code` comes from `snapshot`, and `scratch` must last as long as the connection."""
+    prepare_environment()
+    address, others = _address(), list[str]()
+    variables = {name: os.environ[name] for name in EVERYWHERE}
+    options: dict[str, Any] = {"address": address}
+    at_start: dict[str, str] = {}
+    if address is None:
+        options = {"address": "local", "include_dashboard": False, "object_store_memory": OBJECT_STORE_BYTES}
+        if allocation.in_job():
+            options, others = options | allocation.limits(), allocation.other_nodes()
+        for name, value in (PRIVATE if others else PRIVATE | LOOPBACK).items():
+            os.environ.setdefault(name, value)
+        os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
+        # Ray asks cloud metadata addresses at start unless this file is in its home folder.
+        (scratch / "ray_bootstrap_config.yaml").write_text("{}")
+        at_start = {"HOME": str(scratch), "PYTHONUSERBASE": site.getuserbase()}
+        variables["HOME"] = str(Path.home())
+    if others:
+        options["_node_ip_address"] = allocation.head_address(others[0])
+        at_start |= allocation.interface_variables(options["_node_ip_address"])
     import ray
 
-    with tempfile.TemporaryDirectory(prefix="ecgclip-") as scratch:
-        variables = {name: os.environ[name] for name in EVERYWHERE}
-        options: dict[str, Any] = {"address": address}
-        private: dict[str, str] = {}
-        if embedded:
-            # Ray asks cloud metadata addresses at start unless this file is in its home folder.
-            Path(scratch, "ray_bootstrap_config.yaml").write_text("{}")
-            private = {"HOME": scratch, "PYTHONUSERBASE": site.getuserbase()}
-            variables["HOME"] = str(Path.home())
-            os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
-            options = {"address": "local", "include_dashboard": False, "object_store_memory": OBJECT_STORE_BYTES}
-        job_variables = os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "")
-        runtime_env = {
-            "py_modules": _snapshot(user_modules, Path(scratch, "code")),
-            # Ray refuses a variable that the submitted job sets too.
-            "env_vars": {name: value for name, value in variables.items() if f'"{name}"' not in job_variables},
-        } | ({"worker_process_setup_hook": "orchestrator.cluster.worker_setup.set_up"} if tuned else {})
-        try:
-            with _environment(private):
-                ray.init(**options, runtime_env=runtime_env, log_to_driver=False, logging_level=logging.WARNING)
-        except ConnectionError as error:
-            raise InputError(
-                f"No Ray cluster answers at RAY_ADDRESS={address}. Start one, or unset it. ({error})"
-            ) from None
-        try:
-            yield
-        finally:
-            # A thread that touches Ray after its shutdown kills the process. With work abandoned, the end of the process
-            # ends the job instead.
-            if not any(thread.name == WAITS_FOR_CLUSTER for thread in threading.enumerate()):
-                ray.shutdown()
+    job_variables = os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "")
+    runtime_env = {
+        "py_modules": code,
+        # Ray refuses a variable that the submitted job sets too.
+        "env_vars": {name: value for name, value in variables.items() if f'"{name}"' not in job_variables},
+    } | ({"worker_process_setup_hook": "orchestrator.cluster.worker_setup.set_up"} if tuned else {})
+    try:
+        with _environment(at_start):
+            context = ray.init(**options, runtime_env=runtime_env, log_to_driver=False, logging_level=logging.WARNING)
+    except ConnectionError as error:
+        raise InputError(
+            f"No Ray cluster answers at RAY_ADDRESS={address}. Start one, or unset it. ({error})"
+        ) from None
+    if others:
+        allocation.join(others, context.address_info["gcs_address"], dict(os.environ))
+    return Session(ray.get_runtime_context().get_node_id(), address is None, bool(context.dashboard_url))

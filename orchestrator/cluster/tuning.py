@@ -10,23 +10,14 @@ import queue
 import threading
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from ray import tune
 from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search.optuna import OptunaSearch
 
+from orchestrator.cluster.trials import Event, Interval
 from orchestrator.engine.folder import Folder
-from orchestrator.engine.scheduler import WAITS_FOR_CLUSTER
-
-
-@dataclass(frozen=True)
-class Event:
-    trial: str  # Tune's id
-    point: dict[str, float] | None = None  # it has started, at this point
-    epochs: int = 0  # or it has ended, after so many scores
-
 
 # At module level because Tune pickles its callbacks, and a queue cannot be pickled.
 events: queue.SimpleQueue[Event] = queue.SimpleQueue()
@@ -56,14 +47,12 @@ def _pass_scores_on(point: dict[str, float], board: Folder) -> None:
         time.sleep(0.2)
 
 
-def choice(count: int) -> Any:
-    return tune.choice(list(range(count)))
-
-
-def interval(low: float, high: float, *, log: bool, whole: bool) -> Any:
-    if whole:
-        return (tune.lograndint if log else tune.randint)(low, high + 1)
-    return (tune.loguniform if log else tune.uniform)(low, high)
+def _domain(kind: int | Interval) -> Any:
+    if isinstance(kind, int):
+        return tune.choice(list(range(kind)))
+    if kind.whole:
+        return (tune.lograndint if kind.log else tune.randint)(kind.low, kind.high + 1)
+    return (tune.loguniform if kind.log else tune.uniform)(kind.low, kind.high)
 
 
 class Tuning:
@@ -71,7 +60,7 @@ class Tuning:
 
     def __init__(
         self,
-        space: Mapping[str, Any],
+        space: Mapping[str, int | Interval],
         known: Sequence[dict[str, float]],
         board: Folder,
         *,
@@ -84,7 +73,7 @@ class Tuning:
         self.error: Exception | None = None
         tuner = tune.Tuner(
             tune.with_resources(lambda point: _pass_scores_on(point, board), {"cpu": 0, "memory": 1e6}),
-            param_space=dict(space),
+            param_space={name: _domain(kind) for name, kind in space.items()},
             tune_config=tune.TuneConfig(
                 metric="score",
                 mode="max",
@@ -104,8 +93,16 @@ class Tuning:
                 callbacks=[_Relay()],
             ),
         )
-        self.thread = threading.Thread(target=self._fit, args=(tuner,), name=WAITS_FOR_CLUSTER, daemon=True)
+        self.thread = threading.Thread(target=self._fit, args=(tuner,), daemon=True)
         self.thread.start()
+
+    def news(self) -> tuple[list[Event], bool]:
+        """What has happened since the last call, and whether that is all."""
+        ended = not self.thread.is_alive()
+        found = [events.get() for _ in range(events.qsize())]
+        if self.error:
+            raise self.error
+        return found, ended
 
     def _fit(self, tuner: Any) -> None:
         try:

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import json
 import os
+import re
 import shutil
 import tempfile
+import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, wraps
 from pathlib import Path
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 import pyarrow
@@ -21,10 +24,41 @@ from pyarrow import fs
 from ecgclip_core.errors import InputError
 from orchestrator.engine.redaction import redacted
 
+PAUSES_S = (0.5, 2, 5)  # between tries, when the store has a passing fault
+_PASSING_ERRNOS = (errno.ESTALE, errno.EIO, errno.ETIMEDOUT, errno.ECONNRESET)  # as NFS gives them
+_PASSING_IN_S3 = re.compile("NETWORK_CONNECTION|SLOW_DOWN|SERVICE_UNAVAILABLE|INTERNAL_FAILURE|REQUEST_TIME|THROTTLING")
+Arguments = ParamSpec("Arguments")
+Value = TypeVar("Value")
+
+
+def is_passing(error: BaseException) -> bool:
+    return isinstance(error, OSError) and (error.errno in _PASSING_ERRNOS or bool(_PASSING_IN_S3.search(str(error))))
+
+
+def _patient(action: Callable[Arguments, Value]) -> Callable[Arguments, Value]:
+    @wraps(action)
+    def tried(*arguments: Arguments.args, **options: Arguments.kwargs) -> Value:
+        for pause_s in PAUSES_S:
+            try:
+                return action(*arguments, **options)
+            except OSError as error:
+                if not is_passing(error):
+                    raise
+            time.sleep(pause_s)
+        return action(*arguments, **options)
+
+    return tried
+
 
 @cache
 def _filesystem(root: str) -> tuple[fs.FileSystem, str]:
     return fs.FileSystem.from_uri(root) if "://" in root else (fs.LocalFileSystem(), root)
+
+
+@_patient
+def _copy(source: fs.FileSystem, path: str, target: fs.FileSystem, target_path: str) -> None:
+    with source.open_input_stream(path, compression=None) as old, target.open_output_stream(target_path, None) as new:
+        shutil.copyfileobj(old, new, 1 << 24)
 
 
 @dataclass(frozen=True)
@@ -60,6 +94,7 @@ class Folder:
     def path(self, name: str = "") -> str:
         return f"{_filesystem(self.root)[1].rstrip('/')}{self.inside}/{name}".rstrip("/")
 
+    @_patient
     def _entries(self, recursive: bool) -> list[fs.FileInfo]:
         return self.filesystem.get_file_info(fs.FileSelector(self.path(), allow_not_found=True, recursive=recursive))
 
@@ -71,6 +106,7 @@ class Folder:
         start = len(self.path()) + 1
         return {entry.path[start:]: entry.size for entry in self._entries(True) if entry.is_file}
 
+    @_patient
     def read(self, name: str) -> bytes:
         with self.filesystem.open_input_stream(self.path(name), compression=None) as stream:
             return stream.read()
@@ -89,9 +125,7 @@ class Folder:
             yield self.path(name)
             return
         with tempfile.NamedTemporaryFile() as file:
-            with self.filesystem.open_input_stream(self.path(name), compression=None) as stream:
-                shutil.copyfileobj(stream, file, 1 << 24)
-            file.flush()
+            _copy(self.filesystem, self.path(name), fs.LocalFileSystem(), file.name)
             yield file.name
 
     def mapped(self, name: str) -> np.ndarray:
@@ -99,26 +133,53 @@ class Folder:
         with self.on_disk(name) as path, pyarrow.memory_map(path) as file:
             return np.frombuffer(file.read_buffer(), np.uint8)
 
-    def write(self, name: str, content: bytes) -> None:
+    def create(self) -> None:
+        if self.is_local:
+            Path(self.path()).mkdir(parents=True, exist_ok=True)
+
+    @contextlib.contextmanager
+    def writing(self, name: str) -> Iterator[str]:
+        """A path to write to. The file gets its name in this folder once it is whole."""
         if not self.is_local:
-            with self.filesystem.open_output_stream(self.path(name), compression=None) as stream:
-                stream.write(content)
+            with tempfile.TemporaryDirectory() as scratch:
+                yield f"{scratch}/file"
+                _copy(fs.LocalFileSystem(), f"{scratch}/file", self.filesystem, self.path(name))
             return
         target = Path(self.path(name))
         target.parent.mkdir(parents=True, exist_ok=True)
         aside = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}")
         try:
-            with aside.open("wb") as file:
-                file.write(content)
-                file.flush()
+            aside.touch()
+            usual_mode = aside.stat().st_mode
+            yield str(aside)
+            if aside.stat().st_mode != usual_mode:  # safetensors makes its files private
+                aside.chmod(usual_mode)
+            with aside.open("rb") as file:
                 os.fsync(file.fileno())
             aside.replace(target)
         finally:
             aside.unlink(missing_ok=True)
 
+    def drop_partial_files(self) -> None:
+        """Those that a killed writer left."""
+        for entry in self._entries(False):
+            if entry.base_name.startswith("."):
+                with contextlib.suppress(OSError):
+                    self.filesystem.delete_file(entry.path)
+
+    @_patient
+    def write(self, name: str, content: bytes) -> None:
+        if self.is_local:
+            with self.writing(name) as path:
+                Path(path).write_bytes(content)
+            return
+        with self.filesystem.open_output_stream(self.path(name), compression=None) as stream:
+            stream.write(content)
+
     def write_json(self, name: str, value: Any) -> None:
         self.write(name, json.dumps(value).encode())
 
+    @_patient
     def delete(self, name: str) -> None:
         """A file or a whole subfolder, if it is there."""
         with contextlib.suppress(FileNotFoundError):

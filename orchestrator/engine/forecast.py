@@ -26,3 +26,9 @@ class Forecast:
         pace, amount = node.step.pace()
         rates = self.rates.get((node.step.kind, digest(pace)[:12]))
         return median(rates) * amount * (1 - node.progress.get("share", 0)) if rates else None
+
+
+def duration_text(seconds: float) -> str:
+    if seconds >= 5400:
+        return f"{seconds / 3600:.1f} h"
+    return f"{seconds / 60:.0f} min" if seconds >= 90 else f"{seconds:.0f} s"

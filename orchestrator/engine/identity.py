@@ -39,7 +39,13 @@ _UNHASHED_METHODS = frozenset(
         "needs",
         "disk_bytes",
         "stored_bytes",
+        "work_bytes",
+        "memory_bytes",
+        "trained_bytes",
+        "loads",
+        "rehearse",
         "pace",
+        "pace_of",
         "calls",
     }
 )

@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 from ecgclip_core.settings import flat
 from orchestrator.engine.identity import Checksums, canonical, code_of, digest
+from orchestrator.engine.progress import PROGRESS
 from orchestrator.engine.step import Facts, Step
 from orchestrator.engine.store import Result, Store
 
@@ -108,7 +109,7 @@ class Plan:
         elif forced or not step.repeatable:
             begun = (self.store.work / result_id).read_json("stamp.json") if result_id in self._started else None
             node.stamp = begun["stamp"] if begun and begun["inputs"] == stamps else secrets.token_hex(6)
-            node.progress = (begun and (self.store.work / result_id).read_json("progress.json")) or {}
+            node.progress = (begun and (self.store.work / result_id).read_json(PROGRESS)) or {}
         return self.nodes.setdefault(node.id, node)
 
     def _look_up(self, node: Node, stamps: list[str]) -> None:

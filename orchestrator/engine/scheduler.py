@@ -8,45 +8,30 @@ import queue
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
+from orchestrator.engine.demand import GPU_SHARES, Demand, Peak
 from orchestrator.engine.identity import digest
+from orchestrator.engine.outcome import ClusterLostError, Outcome, StepError
+from orchestrator.engine.placement import fits_one_machine, place, room_for, within_memory
 from orchestrator.engine.plan import Node
+from orchestrator.engine.progress import PROGRESS
 from orchestrator.engine.redaction import redacted
-from orchestrator.engine.step import Facts, GroupStep, Job, Needs, ShardedStep
+from orchestrator.engine.step import DatasetStep, Facts, GroupStep, Job, Needs, Step
 from orchestrator.engine.store import Store
 
-WAITS_FOR_CLUSTER = "waits for the cluster"  # the name of every thread that does
-ATTEMPTS = 4  # in a row without progress, when workers are lost
+ATTEMPTS = 4  # in a row without progress, when the fault may not be the step's
 MAX_GROUPS = 16  # each Ray Train job keeps a controller of some 700 MB on the driver's node
 MAX_QUEUED = 4  # beyond what the cluster can hold: the demand that an autoscaler sees
 NODE_GRACE_S = 120  # for a lost node to come back, when what remains cannot hold a step
-
-
-class LostWorkerError(Exception):
-    """A process or a machine went away. The step itself may be sound, so it is tried again."""
-
-
-class StepError(Exception):
-    """The step's own code failed, and would fail again."""
-
-    def __init__(self, cause: str, trace: str) -> None:
-        super().__init__(cause, trace)
-        self.cause, self.trace = cause, trace
-
-
-@dataclass(frozen=True)
-class Outcome:
-    facts: Facts
-    seconds: float
-    hardware: str
+ALL_MEMORY = 1 << 50
 
 
 class Cluster(Protocol):
     def machines(self) -> list[Needs]:
-        """The CPUs and GPUs of each node."""
+        """The CPUs, GPUs and memory of each node."""
 
     def start(self, job: Job, granted: Needs) -> Callable[[], Outcome]:
         """Returns at once. What it returns runs the job, and is called on another thread."""
@@ -58,17 +43,13 @@ class Cluster(Protocol):
         """Lets go of the groups that got no new job."""
 
 
-def room_for(needs: Needs, machines: Iterable[Needs]) -> int:
-    """How many such workers the machines can hold at once."""
-    return sum(min(m.cpus // needs.cpus, m.gpus // needs.gpus if needs.gpus else m.cpus) for m in machines)
-
-
 @dataclass
 class _Running:
     job: Job
     granted: Needs
     thread: threading.Thread
     cancelled: bool = False
+    had_company: bool = False
 
 
 class Scheduler:
@@ -82,18 +63,14 @@ class Scheduler:
         on_change: Callable[[Node], None],
         *,
         wait: bool = False,
+        checkpoint_s: float | None = None,
     ) -> None:
-        self.store, self.cluster, self.provenance, self.on_change, self.wait = (
-            store,
-            cluster,
-            provenance,
-            on_change,
-            wait,
-        )
-        self.abandoned = False
+        self.store, self.cluster, self.provenance, self.on_change = store, cluster, provenance, on_change
+        self.wait, self.checkpoint_s, self.demand = wait, checkpoint_s, Demand()
         self.waiting: dict[Node, None] = {}
         self.running: dict[Node, _Running] = {}
         self._finished: queue.SimpleQueue[tuple[Node, Outcome | BaseException]] = queue.SimpleQueue()
+        self._pausing: list[_Running] = []
         self._losses: dict[Node, tuple[int, float]] = {}
         self._homeless_since: dict[Node, float] = {}
 
@@ -107,31 +84,45 @@ class Scheduler:
     def busy(self) -> bool:
         return bool(self.waiting or self.running)
 
+    def at_once(self, step: Step) -> int:
+        """How many such steps the cluster can hold."""
+        machines = self.cluster.machines()
+        needs = within_memory(replace(self.demand.needs(step), gpus=self.demand.least_gpu(step)), machines)
+        return room_for(needs, machines) // needs.workers
+
     def tick(self, timeout_s: float = 0.5) -> None:
         self._launch()
         self.cluster.rest()
         with contextlib.suppress(queue.Empty):
-            self._settle(*self._finished.get(timeout=timeout_s))
+            self._conclude(*self._finished.get(timeout=timeout_s))
         for node, running in self.running.items():
-            with contextlib.suppress(OSError):
-                node.progress = running.job.work.read_json("progress.json") or node.progress
+            _read_progress(node, running)
 
     def cancel(self, node: Node) -> None:
         if node in self.running:
-            job = self.running[node].job
             self.running[node].cancelled = True
-            job.work.write_json("cancel.json", job.output.inside)
+            self.running[node].job.reporter.give("cancel")
         elif node in self.waiting:
             self._end(node, "cancelled")
 
-    def abandon(self) -> None:
-        """Gives up on what is running. What does not notice ends with the driver's process."""
-        self.abandoned = bool(self.running)
-        for node in list(self.running):
-            with contextlib.suppress(OSError):
-                self.cancel(node)
+    def stop(self) -> None:
+        """Gives up on what is running, and asks training to write a checkpoint first."""
+        for node, running in list(self.running.items()):
+            if isinstance(node.step, GroupStep) and not running.cancelled and running.thread.is_alive():
+                with contextlib.suppress(OSError):
+                    running.job.reporter.give("pause")
+                    if running.job.work.read_json(PROGRESS):  # else it has taken no step yet
+                        self._pausing.append(running)
             self._end(node, "stopped")
         self.waiting.clear()
+
+    def await_checkpoints(self, patience_s: float, say: Callable[[str], None]) -> None:
+        """After `stop`."""
+        deadline = time.monotonic() + patience_s
+        if any(running.thread.is_alive() for running in self._pausing):
+            say("Saving checkpoints. Ctrl-C leaves without them.")
+        for running in self._pausing:
+            running.thread.join(max(deadline - time.monotonic(), 0))
 
     def _end(self, node: Node, state: Any, cause: str = "") -> None:
         self.waiting.pop(node, None)
@@ -142,53 +133,71 @@ class Scheduler:
     def _starts_cold(self, node: Node) -> bool:
         return not (isinstance(node.step, GroupStep) and self.cluster.warm(node.step.needs()))
 
-    def _launch(self) -> None:
-        machines = self.cluster.machines()
-        granted = [running.granted for running in self.running.values()]
-        cpus = sum(m.cpus for m in machines) - sum(g.workers * g.cpus for g in granted)
-        gpus = sum(m.gpus for m in machines) - sum(g.workers * g.gpus for g in granted)
-        for node in sorted(self.waiting, key=self._starts_cold):
+    def _ready(self) -> list[Node]:
+        for node in list(self.waiting):
             if failed := next((source for source in node.inputs if source.state in ("failed", "blocked")), None):
                 self._end(node, "blocked", failed.cause if failed.state == "blocked" else f"{failed.name} failed")
+        return sorted((node for node in self.waiting if all(one.result for one in node.inputs)), key=self._starts_cold)
+
+    def _free(self, machines: Sequence[Needs]) -> tuple[list[Needs], int]:
+        """What the running steps leave of each machine, and how many of them have found no room yet."""
+        free, queued = list(machines), 0
+        for node, running in self.running.items():
+            left = place(running.granted, free, together=_stays_together(node.step, running.granted, machines))
+            free, queued = left or free, queued + (left is None)
+        return free, queued
+
+    def _launch(self) -> None:
+        machines, ready = self.cluster.machines(), self._ready()
+        free, queued = self._free(machines)
+        models = [self.demand.needs(node.step) for node in ready if isinstance(node.step, GroupStep)]
+        gpus_wanted = sum(needs.workers * needs.gpus for needs in models)
+        # Ray fills one GPU before it starts on the next, so they are shared only when there are too few.
+        free_gpus = sum(machine.gpus for machine in free)
+        share = next((share for share in (1, *GPU_SHARES) if share * gpus_wanted <= free_gpus), GPU_SHARES[-1])
+        groups = sum(isinstance(node.step, GroupStep) for node in self.running)
+        for node in ready:
+            if not self.wait and machines and not any(machine.cpus for machine in free):
+                break
+            step, needs = node.step, self.demand.needs(node.step)
+            if self._losses.get(node, (0, 0))[0] == ATTEMPTS - 1:
+                needs = replace(needs, memory=ALL_MEMORY)  # whatever the cause seemed to be, the last try is alone
+            if isinstance(step, GroupStep) and groups >= MAX_GROUPS:
                 continue
-            groups = sum(isinstance(other.step, GroupStep) for other in self.running)
-            if any(source.result is None for source in node.inputs) or (
-                isinstance(node.step, GroupStep) and groups >= MAX_GROUPS
-            ):
+            if not self.wait and not self._has_home(node, machines):
                 continue
-            needs = node.step.needs()
-            placeable = room_for(needs, machines) >= needs.workers
-            if not placeable and not self.wait:
-                if time.monotonic() - self._homeless_since.setdefault(node, time.monotonic()) > NODE_GRACE_S:
-                    self._end(node, "failed", "The cluster has lost the nodes that this step needs.")
-                continue
-            self._homeless_since.pop(node, None)
-            if isinstance(node.step, ShardedStep):
-                needs = Needs(max(1, min(node.step.parts(), cpus // needs.cpus)), needs.cpus)
-            fits = placeable and needs.workers * needs.cpus <= cpus and needs.workers * needs.gpus <= max(gpus, 0)
-            queued = max(
-                -cpus / (needs.workers * needs.cpus), -gpus / (needs.workers * needs.gpus) if needs.gpus else 0
-            )
-            if fits or (self.wait and queued < MAX_QUEUED):
-                cpus, gpus = cpus - needs.workers * needs.cpus, gpus - needs.workers * needs.gpus
+            needs = within_memory(replace(needs, gpus=max(self.demand.least_gpu(step), share * needs.gpus)), machines)
+            if isinstance(step, DatasetStep):
+                needs = replace(needs, workers=max(1, min(step.blocks(), room_for(needs, free))))
+            left = place(needs, free, together=_stays_together(step, needs, machines))
+            if left or (self.wait and queued < MAX_QUEUED):
+                free, queued, groups = left or free, queued + (left is None), groups + isinstance(step, GroupStep)
                 self._start(node, needs)
 
+    def _has_home(self, node: Node, machines: Sequence[Needs]) -> bool:
+        needs = node.step.needs()
+        if room_for(needs, machines) >= needs.workers:
+            self._homeless_since.pop(node, None)
+            return True
+        if time.monotonic() - self._homeless_since.setdefault(node, time.monotonic()) > NODE_GRACE_S:
+            self._end(node, "failed", "The cluster has lost the nodes that this step needs.")
+        return False
+
     def _start(self, node: Node, granted: Needs) -> None:
-        work, stamps = (
-            self.store.work / node.id,
-            {"stamp": node.stamp, "inputs": [source.stamp for source in node.inputs]},
-        )
+        work = self.store.work / node.id
+        stamps = {"stamp": node.stamp, "inputs": [source.stamp for source in node.inputs]}
         try:
             if work.read_json("stamp.json") != stamps:  # checkpoints that were made from other inputs
                 self.store.work.delete(node.id)
                 work.write_json("stamp.json", stamps)
                 node.progress = {}
+            work.drop_partial_files()
             results = {
                 step: source.result
                 for step, source in zip(node.step.inputs(), node.inputs, strict=True)
                 if source.result
             }
-            job = Job(node.step, results, self.store.new_attempt(node.id), work)
+            job = Job(node.step, results, self.store.new_attempt(node.id), work, checkpoint_s=self.checkpoint_s)
         except OSError as error:
             self._fail(node, error)
             return
@@ -201,18 +210,22 @@ class Scheduler:
             except BaseException as error:
                 self._finished.put((node, error))
 
-        thread = threading.Thread(target=wait_for_it, name=WAITS_FOR_CLUSTER, daemon=True)
+        thread = threading.Thread(target=wait_for_it, daemon=True)
         del self.waiting[node]
         self.running[node], node.state = _Running(job, granted, thread), "running"
+        for running in self.running.values():
+            running.had_company |= len(self.running) > 1
         self.on_change(node)
         thread.start()
 
-    def _settle(self, node: Node, outcome: Outcome | BaseException) -> None:
+    def _conclude(self, node: Node, outcome: Outcome | BaseException) -> None:
         running = self.running[node]
         running.thread.join()
-        with contextlib.suppress(OSError):
-            node.progress = running.job.work.read_json("progress.json") or node.progress
+        _read_progress(node, running)
+        if isinstance(outcome, ClusterLostError):
+            raise outcome
         if isinstance(outcome, Outcome):
+            self.demand.learn(node.step, outcome.peak)
             try:
                 node.result = self.store.commit(node.id, running.job.output, self._manifest(node, running, outcome))
                 self._end(node, "done")
@@ -220,31 +233,35 @@ class Scheduler:
                 self._fail(node, error)
         elif running.cancelled:
             with contextlib.suppress(OSError):  # its progress stays on record; its checkpoints would only fill the disk
-                for name in set(running.job.work.names()) - {"stamp.json", "progress.json"}:
+                for name in set(running.job.work.names()) - {"stamp.json", PROGRESS}:
                     running.job.work.delete(name)
             self._end(node, "cancelled")
-        elif isinstance(outcome, LostWorkerError) and self._may_retry(node):
-            self._end(node, "to run", "a worker was lost; trying again")
-            self.waiting = {node: None} | self.waiting
+        elif isinstance(outcome, StepError) and _may_pass(outcome, running):
+            self._retry(node, running, outcome)
         else:
             self._fail(node, outcome)
 
-    def _may_retry(self, node: Node) -> bool:
-        losses, epochs_before = self._losses.get(node, (0, 0))
-        epochs = len(node.progress.get("history", ()))
-        self._losses[node] = (1 if epochs > epochs_before else losses + 1), epochs
-        return self._losses[node][0] < ATTEMPTS
+    def _retry(self, node: Node, running: _Running, error: StepError) -> None:
+        losses, furthest = self._losses.get(node, (0, 0))
+        reached = node.progress.get("saved", 0)
+        losses = 1 if reached > furthest else losses + 1
+        self._losses[node] = losses, max(reached, furthest)
+        if losses == ATTEMPTS:
+            self._fail(node, StepError(f"{error.cause} That happened {ATTEMPTS} times in a row.", error.trace))
+            return
+        if error.fault != "passing":
+            self.demand.learn(node.step, Peak(running.granted.memory * (2 if error.fault == "memory" else 0)))
+        self._end(node, "to run", _first_line(error.cause) if error.fault == "passing" else "it needs more room")
+        self.waiting = {node: None} | self.waiting
 
     def _fail(self, node: Node, error: BaseException) -> None:
         cause, trace = f"{type(error).__name__}: {error}", "".join(traceback.format_exception(error))
         if isinstance(error, StepError):
             cause, trace = error.cause, error.trace
-        elif isinstance(error, LostWorkerError):
-            cause = f"Its workers died {ATTEMPTS} times in a row. The system may be killing them for memory."
         with contextlib.suppress(OSError):
-            self.store.new_attempt(node.id)  # drops the partial output, which may be what filled the disk
+            self.store.drop_attempts(node.id)  # the partial output may be what filled the disk
             (self.store.root / "logs").write(f"{node.id}.log", redacted(f"{node.name}\n{cause}\n\n{trace}").encode())
-        self._end(node, "failed", redacted(cause.strip().partition("\n")[0]))
+        self._end(node, "failed", _first_line(cause))
 
     def _manifest(self, node: Node, running: _Running, outcome: Outcome) -> Facts:
         pace, amount = node.step.pace()
@@ -261,3 +278,21 @@ class Scheduler:
             "pace": {"key": digest(pace)[:12], "amount": amount},
             "provenance": self.provenance,
         }
+
+
+def _stays_together(step: Step, needs: Needs, machines: Sequence[Needs]) -> bool:
+    return isinstance(step, GroupStep) and fits_one_machine(needs, machines)
+
+
+def _may_pass(error: StepError, running: _Running) -> bool:
+    crowded = {"memory": running.had_company, "gpu memory": 0 < running.granted.gpus < 1}
+    return error.fault == "passing" or crowded.get(error.fault, False)
+
+
+def _read_progress(node: Node, running: _Running) -> None:
+    with contextlib.suppress(OSError):
+        node.progress = running.job.work.read_json(PROGRESS) or node.progress
+
+
+def _first_line(cause: str) -> str:
+    return redacted(cause.strip().partition("\n")[0])

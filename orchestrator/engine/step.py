@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import dataclasses
-import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from orchestrator.engine.folder import Folder
+from orchestrator.engine.progress import Reporter
 from orchestrator.engine.store import Result
+
+if TYPE_CHECKING:
+    from polars import DataFrame
 
 Value = TypeVar("Value")
 Facts = dict[str, Any]  # a small JSON summary, kept in the manifest
+Batch = dict[str, Any]  # a column's name -> its values, one for each row
+PROCESS_BYTES = 1 << 29  # of a worker that has imported its libraries
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,8 +31,9 @@ class Data(Generic[Value]):
 @dataclass(frozen=True)
 class Needs:
     workers: int = 1
-    cpus: int = 1  # for each worker, as are GPUs
-    gpus: int = 0
+    cpus: int = 1  # for each worker, as are GPUs and memory
+    gpus: float = 0  # a fraction where a GPU is shared
+    memory: int = field(default=0, repr=False)  # bytes. The scheduler fills it in
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -48,10 +54,22 @@ class Step:
         """A sample of the files outside the store that every node must be able to read."""
         return []
 
+    def loads(self) -> Sequence[Any]:
+        """The pretrained models that the node which runs it must have."""
+        return []
+
     def needs(self) -> Needs:
         return Needs()
 
+    def memory_bytes(self) -> int:
+        """Roughly, for each worker. It serves until a like step has been measured."""
+        return PROCESS_BYTES
+
     def disk_bytes(self) -> int:
+        return 0
+
+    def work_bytes(self) -> int:
+        """Of disk, only while it runs."""
         return 0
 
     def calls(self) -> int:
@@ -59,7 +77,7 @@ class Step:
         return 0
 
     def pace(self) -> tuple[Any, float]:
-        """For forecasts: what decides this step's speed, and its amount of work."""
+        """For forecasts: what decides this step's speed and memory, and its amount of work."""
         return None, 1
 
     def arguments(self) -> dict[str, Any]:
@@ -70,15 +88,33 @@ class Step:
             yield from (item for item in (value if isinstance(value, tuple) else (value,)) if isinstance(item, Step))
 
 
+@dataclass(frozen=True)
+class Stages:
+    """They are sent to every task, so they must not hold the step and its table."""
+
+    read: Callable[[Batch], Iterator[Batch]]
+    transform: Callable[[Batch], Batch]
+    write: Callable[[Batch], None]  # it may get a batch twice, and must then overwrite its file
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
-class ShardedStep(Step):
-    """Independent parts, spread over the cluster by Ray Data. A part may run twice, so it must overwrite its file."""
+class DatasetStep(Step):
+    """Records that flow through a Ray Dataset. They get a column `row` with their position, which the stages keep."""
 
-    def parts(self) -> int:
+    rows_per_block: ClassVar[int] = 256
+
+    def rows(self) -> DataFrame:
         raise NotImplementedError
 
-    def run_part(self, job: Job, part: int) -> None:
+    def stages(self, job: Job) -> Stages:
         raise NotImplementedError
+
+    def blocks(self) -> int:
+        return -(-len(self.rows()) // self.rows_per_block)
+
+    def run(self, job: Job) -> Facts:
+        """Called in the driver, once every batch is written."""
+        return {"records": len(self.rows())}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -87,9 +123,9 @@ class GroupStep(Step):
 
     repeatable: ClassVar[bool] = False
 
-
-class CancelledError(Exception):
-    """The driver no longer wants this result."""
+    def rehearse(self, job: Job) -> Facts:
+        """In place of `run`, with no inputs: does a moment of the work, and returns the "seconds" that all will take."""
+        raise NotImplementedError
 
 
 @dataclass
@@ -99,16 +135,17 @@ class Job:
     output: Folder
     work: Folder  # survives an interruption, and is deleted once the result is complete
     device: str = "cpu"
-    reported_at: float = field(default=0.0, repr=False)
+    checkpoint_s: float | None = None  # None: as often as they cost little
+    rehearsal: bool = False
+    on_epoch: Callable[[Facts], None] | None = None  # to be called in every worker
+    reporter: Reporter = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        self.reporter = Reporter(self.work, self.output.inside)
 
     def shared(self, name: str) -> Folder:
         """A folder of the store that all steps see and nothing cleans, for what must not be paid for twice."""
         return Folder(self.work.root) / name
 
     def report(self, share: float, details: Facts, *, now: bool = False) -> None:
-        """Tells the driver how far the step is, at most every two seconds, and is where a cancellation arrives."""
-        if now or time.monotonic() - self.reported_at > 2:
-            self.reported_at = time.monotonic()
-            self.work.write_json("progress.json", {"share": share, **details})
-            if self.work.read_json("cancel.json") == self.output.inside:
-                raise CancelledError
+        self.reporter.post({"share": share, **details}, now=now)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import json
 import os
@@ -103,16 +104,23 @@ class Store:
         files = self.results / result_id / manifest["attempt"]
         return Result(files, manifest) if files.sizes().items() >= manifest["files"].items() else None
 
-    def new_attempt(self, result_id: str) -> Folder:
-        """An empty folder to write to. A complete result stays as it is until `commit` replaces its manifest."""
+    def drop_attempts(self, result_id: str) -> None:
+        """A complete result stays as it is until `commit` replaces its manifest."""
         folder, current = self.results / result_id, self.manifest(result_id) or {}
         for name in set(folder.names()) - {"manifest.json", current.get("attempt")}:
             folder.delete(name)
-        return folder / secrets.token_hex(4)
+
+    def new_attempt(self, result_id: str) -> Folder:
+        """An empty folder to write to."""
+        self.drop_attempts(result_id)
+        folder = self.results / result_id / secrets.token_hex(4)
+        folder.create()  # here, since NFS would let this node go on believing that there is none
+        return folder
 
     def commit(self, result_id: str, files: Folder, manifest: dict[str, Any]) -> Result:
         attempt = files.inside.rpartition("/")[2]
         manifest = {"format": STORE_FORMAT, "id": result_id, "attempt": attempt, "files": files.sizes()} | manifest
         (self.results / result_id).write_json("manifest.json", manifest)
-        self.work.delete(result_id)
+        with contextlib.suppress(OSError):  # NFS refuses while a worker still has a checkpoint open
+            self.work.delete(result_id)
         return Result(files, manifest)

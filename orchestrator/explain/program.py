@@ -115,7 +115,7 @@ class ExplainProgram(TabledStudy):
         methods = {
             "Signal": described_signal(recipe.signal),
             "Input": recipe.input.describe(),
-            "Classifier": f"{recipe.encoder.describe()}, {recipe.train.epochs} epochs; the best validation AUROC is kept",
+            "Classifier": f"{recipe.encoder.describe()}; {recipe.train.describe()}; the best validation AUROC is kept",
             "Reports": f"{len(self.steps.records):,} ECGs drawn at random, from the first seed's classifier",
             "Guide": "the user's own" if recipe.guide else f"{guide}, and not clinically reviewed",
             **{role.capitalize(): chat.describe() for role, chat in self.roles.items()},

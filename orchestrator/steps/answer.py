@@ -3,26 +3,27 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from safetensors.numpy import save
 
 from ecgclip_core.errors import InputError, require_extra
 from ecgclip_core.language.connectors import Picture
 from ecgclip_core.language.recipe import AnswererSpec
+from ecgclip_core.model.hub import HubModel
 from ecgclip_core.signal.cleaning import Signal
 from ecgclip_core.training.examples import Windows
-from orchestrator.engine.step import Data, Facts, Job, Needs, ShardedStep, Step
+from orchestrator.engine.step import Batch, Data, Facts, Job, Needs, Stages, Step
 from orchestrator.steps.embed import EMBEDDINGS, Embed
 from orchestrator.steps.fitting import WEIGHTS, FitStep
-from orchestrator.steps.inputs import RECORDS_PER_SHARD, Inputs, planned_windows, stored_windows
+from orchestrator.steps.inputs import FILE_COLUMNS, Inputs, ShardsStep, planned_windows, write_shard
+from orchestrator.steps.sizes import SMALL_TOWER_BYTES, loading_bytes, pretrained_bytes
 
 if TYPE_CHECKING:
-    from polars import DataFrame
-
     from ecgclip_core.language.task import AnswerTask
 
 ANSWERS = "answers.json"
@@ -31,38 +32,34 @@ Rows = Data[list[tuple[str, tuple[int, ...], str]]]  # question, its ECGs, and i
 TestRows = Data[list[tuple[str, tuple[int, ...], tuple[int, ...]]]]  # question, its ECGs, and other patients'
 
 
+def _read_pictures(signal: Signal, picture: Picture, records: Batch) -> Iterator[Batch]:
+    """Images differ in size, so they are brought to the picture's as they are read, and ECGs are drawn here too."""
+    from PIL import Image, ImageOps
+
+    pictures = []
+    for *record, image in zip(*(records[name] for name in (*FILE_COLUMNS, "image")), strict=True):
+        if image is None:
+            pictures.append(picture.drawn(planned_windows(signal, *record)[0], signal))
+            continue
+        try:
+            with Image.open(image) as opened:
+                upright = ImageOps.exif_transpose(opened).convert("RGBA")
+        except OSError:
+            raise InputError(f"{image} is not an image, or is cut short.") from None
+        pictures.append(picture.of_image(Image.alpha_composite(Image.new("RGBA", upright.size, "white"), upright)))
+    ones = np.ones(len(pictures), np.int64)
+    yield {"row": np.array(records["row"]), "window": ones - 1, "windows": ones, "inputs": np.stack(pictures)}
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Pictures(ShardedStep):
-    kind = "inputs"
-    records: Data[DataFrame]  # file, rate_hz, units, waveform, image. An image that is there is used
+class Pictures(ShardsStep):
+    """Its records have the columns file, rate_hz, units, waveform and image. An image that is there is used."""
+
     signal: Signal
     picture: Picture
 
-    def parts(self) -> int:
-        return -(-len(self.records.value) // RECORDS_PER_SHARD)
-
-    def run_part(self, job: Job, part: int) -> None:
-        from PIL import Image, ImageOps
-
-        pictures = []
-        for *record, image in self.records.value.slice(part * RECORDS_PER_SHARD, RECORDS_PER_SHARD).iter_rows():
-            if image is None:
-                pictures.append(self.picture.drawn(planned_windows(self.signal, *record)[0], self.signal))
-                continue
-            try:
-                with Image.open(image) as opened:
-                    upright = ImageOps.exif_transpose(opened).convert("RGBA")
-            except OSError:
-                raise InputError(f"{image} is not an image, or is cut short.") from None
-            pictures.append(
-                self.picture.of_image(Image.alpha_composite(Image.new("RGBA", upright.size, "white"), upright))
-            )
-        job.output.write(
-            f"{part:05}.safetensors", save({"inputs": np.stack(pictures), "windows": np.ones(len(pictures), np.int64)})
-        )
-
-    def run(self, job: Job) -> Facts:
-        return {"records": len(self.records.value)}
+    def stages(self, job: Job) -> Stages:
+        return Stages(partial(_read_pictures, self.signal, self.picture), dict, partial(write_shard, job.output))
 
     def reads(self) -> list[str]:
         return [image or file for file, image in self.records.value.select("file", "image")[[0, -1]].iter_rows()]
@@ -76,8 +73,12 @@ Ecgs = Inputs | Pictures | Embed
 
 def _windows(job: Job, step: Ecgs | None) -> Windows | None:
     if not isinstance(step, Embed):
-        return stored_windows(job.results[step]) if step else None
-    embeddings = job.results[step].arrays(EMBEDDINGS)["embeddings"]
+        return step.windows(job) if step else None
+    if job.rehearsal:
+        shape = len(step.windows.records.value), vars(step.model)["spec"].embedding_size
+        embeddings = np.random.default_rng(0).standard_normal(shape, np.float32)
+    else:
+        embeddings = job.results[step].arrays(EMBEDDINGS)["embeddings"]
     return Windows([embeddings], np.arange(len(embeddings)))
 
 
@@ -128,11 +129,18 @@ class TrainAnswerer(FitStep):
             raise InputError(f'"{self.label}" has too few training questions for a group on each worker. Lower group.')
         self.spec.model.folder()
 
-    def reads(self) -> list[str]:
-        return [str(self.spec.model.name)] if isinstance(self.spec.model.name, Path) else []
+    def loads(self) -> list[HubModel | Path]:
+        return self.spec.model.loads()
+
+    def trained_bytes(self) -> int:
+        """LoRA of rank 16 has about 4% of a small model's weights, which are stored in 16 bits. The connector is a guess."""
+        return pretrained_bytes(self.loads()) * self.spec.model.rank // 200 + 4 * SMALL_TOWER_BYTES
 
     def pace(self) -> tuple[Any, float]:
-        return repr((self.spec, self.needs())), self.training.epochs * sum(len(row[2]) + 20 for row in self.train.value)
+        lengths = [len(answer) + 20 for *_, answer in self.train.value]
+        longest = max(lengths, default=0).bit_length()  # memory grows with the answers
+        groups = -(-len(lengths) // self.group)
+        return self.pace_of((self.spec, self.group, longest), groups, sum(lengths) / max(groups, 1))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -171,6 +179,12 @@ class AnswerQuestions(Step):
             ANSWERS, {name: [next(answers) for _ in self.questions.value] for name in self.conditions}
         )
         return {}
+
+    def loads(self) -> list[HubModel | Path]:
+        return self.model.loads()
+
+    def memory_bytes(self) -> int:
+        return loading_bytes(self.loads())
 
     def needs(self) -> Needs:
         return Needs(cpus=self.model.training.threads, gpus=self.model.needs().gpus)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from safetensors.numpy import save
@@ -13,9 +14,11 @@ from ecgclip_core.explain.guide import condensed, pieces
 from ecgclip_core.explain.judging import first_won, hidden_order, verdict_request
 from ecgclip_core.explain.recipe import BertScore, Writing
 from ecgclip_core.explain.report import Report, parsed_report, report_request, worded_facts
+from ecgclip_core.model.hub import HubModel
 from orchestrator.engine.step import Data, Facts, Job, Needs, Step
 from orchestrator.engine.store import Result
 from orchestrator.steps.classify import GatherEvidence, evidence_in
+from orchestrator.steps.sizes import loading_bytes
 
 TEXTS = "texts.json"
 
@@ -30,6 +33,12 @@ class ChatStep(Step):
 
     def check(self) -> None:
         self.chat.check()
+
+    def loads(self) -> list[HubModel | Path]:
+        return self.chat.loads()
+
+    def memory_bytes(self) -> int:
+        return loading_bytes(self.loads())
 
     def needs(self) -> Needs:
         return Needs(gpus=int(self.on_gpu and self.chat.is_local()))
@@ -167,6 +176,12 @@ class ScoreTexts(Step):
 
     def check(self) -> None:
         self.settings.text.folder()
+
+    def loads(self) -> list[HubModel | Path]:
+        return self.settings.text.loads()
+
+    def memory_bytes(self) -> int:
+        return loading_bytes(self.loads())
 
     def needs(self) -> Needs:
         return Needs(gpus=int(self.on_gpu))

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,14 +17,15 @@ from ecgclip_core.errors import InputError
 from ecgclip_core.signal.cleaning import Signal
 from ecgclip_core.signal.representation import Representation, stored_inputs
 from ecgclip_core.training.examples import Windows
-from orchestrator.engine.step import Data, Facts, Job, ShardedStep
+from orchestrator.engine.folder import Folder
+from orchestrator.engine.step import PROCESS_BYTES, Batch, Data, DatasetStep, Job, Stages
 from orchestrator.engine.store import Result
 
 if TYPE_CHECKING:
     from polars import DataFrame
 
-RECORDS_PER_SHARD = 256
 RECORDS_PER_PASS = 16
+FILE_COLUMNS = ("file", "rate_hz", "units", "waveform")
 
 
 def planned_windows(signal: Signal, file: str, rate_hz: float | None, units: str | None, waveform: str) -> np.ndarray:
@@ -34,29 +36,83 @@ def planned_windows(signal: Signal, file: str, rate_hz: float | None, units: str
     return windows(ecg, signal.rate_hz, signal.window_s)
 
 
+def read_windows(signal: Signal, records: Batch) -> Iterator[Batch]:
+    """A row for each window: its record's `row`, its number in the record, how many the record has, and the signal."""
+    for start in range(0, len(records["row"]), RECORDS_PER_PASS):
+        rows, *files = (records[name][start : start + RECORDS_PER_PASS] for name in ("row", *FILE_COLUMNS))
+        cut = [planned_windows(signal, *file) for file in zip(*files, strict=True)]
+        counts = [len(record) for record in cut]
+        yield {
+            "row": np.repeat(rows, counts),
+            "window": np.concatenate([np.arange(count) for count in counts]),
+            "windows": np.repeat(counts, counts),
+            "signal_mv": np.concatenate(cut),
+        }
+
+
+def computed_inputs(signal: Signal, representation: Representation, batch: Batch) -> Batch:
+    """In the passes that they were read in, so that no bit depends on how Ray Data has joined those."""
+    passes = np.split(batch["signal_mv"], np.flatnonzero(np.diff(batch["row"] // RECORDS_PER_PASS)) + 1)
+    inputs = np.concatenate([stored_inputs(windows_mv, signal, representation) for windows_mv in passes])
+    return {name: column for name, column in batch.items() if name != "signal_mv"} | {"inputs": inputs}
+
+
+def write_shard(folder: Folder, batch: Batch) -> None:
+    """A long record may run on into the next shard. Its count stands in the one where it starts."""
+    shard = {"inputs": np.ascontiguousarray(batch["inputs"]), "windows": batch["windows"][batch["window"] == 0]}
+    folder.write(f"{batch['row'][0]:09}-{batch['window'][0]:06}.safetensors", save(shard))
+
+
+def stored_windows(result: Result) -> Windows:
+    shards = [result.arrays(name) for name in sorted(result.manifest["files"])]
+    counts = np.concatenate([np.zeros(0, np.int64), *(shard["windows"] for shard in shards)])
+    found = Windows([shard["inputs"] for shard in shards], np.repeat(np.arange(len(counts)), counts))
+    if (len(counts), found.starts[-1]) != (result.facts["records"], len(found)):
+        raise InputError(
+            f"The shards of {result.manifest['label']} hold {len(counts):,} of {result.facts['records']:,} records. "
+            f"Make them again: --force {result.manifest['id']}"
+        )
+    return found
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Inputs(ShardedStep):
+class ShardsStep(DatasetStep):
+    """Its result is shards of windows, which training memory-maps."""
+
     kind = "inputs"
-    records: Data[DataFrame]  # file, rate_hz, units, waveform. The digest is of the last
+    records: Data[DataFrame]
+
+    def rows(self) -> DataFrame:
+        return self.records.value
+
+    def windows(self, job: Job) -> Windows:
+        """For a step that has this one as an input. A rehearsal gets the first few records, over and over."""
+        if not job.rehearsal:
+            return stored_windows(job.results[self])
+        stages, first = self.stages(job), self.rows().head(RECORDS_PER_PASS).with_row_index("row")
+        sample = np.concatenate(
+            [stages.transform(one)["inputs"] for one in stages.read(first.to_dict(as_series=False))]
+        )
+        owners = np.repeat(np.arange(len(self.rows())), round(len(sample) / len(first)))
+        return Windows([sample[: len(owners) - start] for start in range(0, len(owners), len(sample))], owners)
+
+    def memory_bytes(self) -> int:
+        return 2 * PROCESS_BYTES
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Inputs(ShardsStep):
+    """Its records have the columns file, rate_hz, units and waveform. Their digest is of the last."""
+
     signal: Signal
     input: Representation
 
-    def parts(self) -> int:
-        return -(-len(self.records.value) // RECORDS_PER_SHARD)
-
-    def run_part(self, job: Job, part: int) -> None:
-        stored, counts = [], []
-        for records in self.records.value.slice(part * RECORDS_PER_SHARD, RECORDS_PER_SHARD).iter_slices(
-            RECORDS_PER_PASS
-        ):
-            cut = [planned_windows(self.signal, *record) for record in records.iter_rows()]
-            stored.append(stored_inputs(np.concatenate(cut), self.signal, self.input))
-            counts.append(map(len, cut))
-        shard = {"inputs": np.concatenate(stored), "windows": np.fromiter(chain(*counts), np.int64)}
-        job.output.write(f"{part:05}.safetensors", save(shard))
-
-    def run(self, job: Job) -> Facts:
-        return {"records": len(self.records.value)}
+    def stages(self, job: Job) -> Stages:
+        return Stages(
+            partial(read_windows, self.signal),
+            partial(computed_inputs, self.signal, self.input),
+            partial(write_shard, job.output),
+        )
 
     def reads(self) -> list[str]:
         return [self.records.value["file"][0], self.records.value["file"][-1]]
@@ -66,9 +122,3 @@ class Inputs(ShardedStep):
 
     def pace(self) -> tuple[Any, float]:
         return repr((self.signal, type(self.input).__name__)), len(self.records.value)
-
-
-def stored_windows(result: Result) -> Windows:
-    shards = [result.arrays(name) for name in sorted(result.manifest["files"])]
-    counts = np.concatenate([shard["windows"] for shard in shards])
-    return Windows([shard["inputs"] for shard in shards], np.repeat(np.arange(len(counts)), counts))

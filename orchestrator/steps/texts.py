@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from safetensors.numpy import save
 
+from ecgclip_core.model.hub import HubModel
 from ecgclip_core.model.spec import Text
 from ecgclip_core.text.captions import TERM_SEPARATOR, Captions
 from orchestrator.engine.step import Data, Facts, Job, Needs, Step
 from orchestrator.engine.store import Result
+from orchestrator.steps.sizes import loading_bytes
 
 if TYPE_CHECKING:
     from ecgclip_core.model.text_tower import FeatureTable
@@ -27,10 +30,12 @@ class MakeCaptions(Step):
     validation: Data[list[Any]]
     captions: Captions
 
+    def made(self) -> dict[str, list[str]]:
+        texts = self.captions.texts(self.train.value, self.validation.value)
+        return dict(zip(("train", "validation"), texts, strict=True))
+
     def run(self, job: Job) -> Facts:
-        made = dict(
-            zip(("train", "validation"), self.captions.texts(self.train.value, self.validation.value), strict=True)
-        )
+        made = self.made()
         job.output.write_json("captions.json", made)
         return {split: sum(map(bool, captions)) for split, captions in made.items()}
 
@@ -69,11 +74,25 @@ class TextFeatures(Step):
     def check(self) -> None:
         self.text.folder()
 
+    def loads(self) -> list[HubModel | Path]:
+        return self.text.loads()
+
+    def memory_bytes(self) -> int:
+        return loading_bytes(self.loads())
+
     def needs(self) -> Needs:
         return Needs(gpus=int(self.on_gpu))
 
     def pace(self) -> tuple[Any, float]:
         return (repr(self.text), self.on_gpu, isinstance(self.texts, Data)), 1
+
+
+def random_feature_table(captions: Iterable[str], width: int = 768) -> FeatureTable:
+    """For a rehearsal. The head that reads it is a small part of a step, so a base-size tower's width serves for any."""
+    from ecgclip_core.model.text_tower import FeatureTable
+
+    texts = sorted({line for caption in captions for line in caption.split(TERM_SEPARATOR)})
+    return FeatureTable(texts, np.random.default_rng(0).standard_normal((len(texts), width), np.float32))
 
 
 def feature_table(results: Iterable[Result]) -> FeatureTable:

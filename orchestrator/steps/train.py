@@ -8,16 +8,19 @@ from typing import TYPE_CHECKING, Any
 
 from ecgclip_core.errors import InputError
 from ecgclip_core.model.header import spec_of
+from ecgclip_core.model.hub import HubModel
 from ecgclip_core.model.loss import Loss
 from ecgclip_core.model.spec import ModelSpec
 from ecgclip_core.settings import flat, plain
 from orchestrator.engine.step import Data, Facts, Job, Step
-from orchestrator.steps.fitting import WEIGHTS, FitStep, building
-from orchestrator.steps.inputs import Inputs, stored_windows
-from orchestrator.steps.texts import MakeCaptions, TextFeatures, feature_table
+from orchestrator.steps.fitting import WEIGHTS, FitStep
+from orchestrator.steps.inputs import Inputs
+from orchestrator.steps.sizes import encoder_bytes, loading_bytes, pretrained_bytes, try_building
+from orchestrator.steps.texts import MakeCaptions, TextFeatures, feature_table, random_feature_table
 
 if TYPE_CHECKING:
     from ecgclip_core.model.clip import Clip
+    from ecgclip_core.model.text_tower import FeatureTable, TextTower
     from ecgclip_core.training.contrastive import ContrastiveTask
 
 
@@ -35,12 +38,14 @@ class Train(FitStep):
     def task(self, job: Job) -> ContrastiveTask:
         from ecgclip_core.training.contrastive import ContrastiveTask, LabelledValidation, Pairs
 
-        captions = job.results[self.captions].files.read_json("captions.json")
+        captions = (
+            self.captions.made() if job.rehearsal else job.results[self.captions].files.read_json("captions.json")
+        )
         return ContrastiveTask(
-            self._new_model(job),
+            self._new_model(job, captions),
             self.loss,
-            Pairs(stored_windows(job.results[self.train]), captions["train"]),
-            Pairs(stored_windows(job.results[self.validation]), captions["validation"]),
+            Pairs(self.train.windows(job), captions["train"]),
+            Pairs(self.validation.windows(job), captions["validation"]),
             LabelledValidation(**self.selection.value) if self.selection else None,
         )
 
@@ -49,7 +54,7 @@ class Train(FitStep):
 
         return weights_bytes(task.clip)
 
-    def _new_model(self, job: Job) -> Clip:
+    def _new_model(self, job: Job, captions: dict[str, list[str]]) -> Clip:
         from ecgclip_core.model.clip import Clip
         from ecgclip_core.model.text_tower import new_text_tower
         from ecgclip_core.model.weights import WeightsFile
@@ -59,11 +64,13 @@ class Train(FitStep):
             clip = weights.model()
             clip.text_tower = weights.text_tower()
             return clip
-        text = (
-            feature_table(job.results[step] for step in self.features)
-            if self.features
-            else new_text_tower(self.spec.text)
-        )
+        text: FeatureTable | TextTower
+        if not self.features:
+            text = new_text_tower(self.spec.text)
+        elif job.rehearsal:
+            text = random_feature_table(captions["train"])
+        else:
+            text = feature_table(job.results[step] for step in self.features)
         clip = Clip(self.spec, text.width, pretrained=True, temperature=self.loss.temperature)
         clip.text_tower = text
         return clip
@@ -77,38 +84,28 @@ class Train(FitStep):
                     "Take the recipe from the weights with --init-from FILE, or recipe.starting_from(FILE) in a study."
                 )
             return
+        from ecgclip_core.model.clip import Clip
+
         self.spec.text.folder()
-        check_ecg_tower(self.spec, self.label)
+        try_building(self.spec, self.label, lambda: Clip(self.spec, 8, pretrained=True))
 
     def reads(self) -> list[str]:
-        return [str(path) for path in (self.init_from, self.spec.text.name) if isinstance(path, Path)]
+        return [str(self.init_from)] if self.init_from else []
 
-    def disk_bytes(self) -> int:
-        """Roughly, without building the model: a base-size text tower and any pretrained image tower."""
-        tuned_text = self.spec.text.name is not None and not self.spec.text.frozen
-        return 440_000_000 * tuned_text + (
-            200_000_000 if getattr(self.spec.encoder, "pretrained", False) else 5_000_000
-        )
+    def loads(self) -> list[HubModel | Path]:
+        if self.init_from:
+            return []
+        return [*self.spec.encoder.hub_models(), *([] if self.features else self.spec.text.loads())]
+
+    def trained_bytes(self) -> int:
+        if self.init_from:
+            return self.init_from.stat().st_size
+        return encoder_bytes(self.spec) + pretrained_bytes([] if self.features else self.spec.text.loads())
 
     def pace(self) -> tuple[Any, float]:
-        model = self.spec.encoder, self.spec.text, type(self.spec.input).__name__, self.spec.signal.rate_hz
-        return repr((model, self.needs(), self.training.precision)), self.training.epochs * len(
-            self.train.records.value
-        )
-
-
-_checked: set[str] = set()
-
-
-def check_ecg_tower(spec: ModelSpec, label: str) -> None:
-    """Builds it once, which also downloads its weights."""
-    from ecgclip_core.model.clip import Clip
-
-    key = repr((spec.signal, spec.input, spec.encoder))
-    if key not in _checked:
-        with building(label):
-            Clip(spec, 8, pretrained=True)
-        _checked.add(key)
+        spec = self.spec
+        model = spec.encoder, spec.text, spec.input, spec.signal, spec.crop_s, type(self.loss).__name__
+        return self.pace_of(model, len(self.train.records.value))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -128,6 +125,15 @@ class Untrained(Step):
         torch.manual_seed(self.seed)
         job.output.write(WEIGHTS, weights_bytes(Clip(self.spec, 8, pretrained=True)))
         return {}
+
+    def loads(self) -> list[HubModel]:
+        return self.spec.encoder.hub_models()
+
+    def memory_bytes(self) -> int:
+        return loading_bytes(self.loads())
+
+    def disk_bytes(self) -> int:
+        return encoder_bytes(self.spec)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

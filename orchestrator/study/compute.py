@@ -21,7 +21,7 @@ def device_hours(manifest: Mapping[str, Any], devices: str | None = None) -> flo
 
 def hardware(manifest: Mapping[str, Any]) -> str:
     resources = manifest["resources"]
-    return f"{resources['workers'] * (resources['gpus'] or resources['cpus'])} x {manifest['hardware']}"
+    return f"{resources['workers'] * (resources['gpus'] or resources['cpus']):g} x {manifest['hardware']}"
 
 
 def compute_table(trained: Mapping[str, tuple[Node, str]], nodes: Iterable[Node]) -> Table:
@@ -42,7 +42,8 @@ def compute_table(trained: Mapping[str, tuple[Node, str]], nodes: Iterable[Node]
             content = {"value": value, "runs": runs} if manifests else {"reason": "failed" if failed else "not run"}
             cells.append(Cell.model_validate({"row": row, "column": "Cost", "metric": metric, **content}))
     notes = (
-        f"Device-hours are {'GPU' if devices == 'gpus' else 'CPU core'} hours. A model's row is its training alone. "
+        f"Device-hours are {'GPU' if devices == 'gpus' else 'CPU core'} hours. A model's row is its training, "
+        "with its validation and checkpoints, and with its share of a GPU that it shared. "
         "The whole study adds up every finished step once, including those from earlier runs, and leaves out Ray's start-up.",
     )
     return Table(

@@ -70,8 +70,7 @@ def described_training(recipe: Recipe) -> dict[str, str]:
     return {
         "Captions": recipe.captions.describe(),
         "Loss": recipe.loss.describe(),
-        "Training": f"AdamW, {train.epochs} epochs, batch {train.batch_size} over {train.workers} {train.device.upper()} "
-        f"worker{'s' * (train.workers > 1)}, {train.resolved_precision()}{start}; the epoch with the {kept} is kept",
+        "Training": f"{train.describe()}{start}; the epoch with the {kept} is kept",
     }
 
 

@@ -3,30 +3,35 @@
 from __future__ import annotations
 
 import contextlib
-import shutil
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from functools import partial
+from typing import Protocol
 
 from ecgclip_core.errors import InputError
 from ecgclip_core.settings import suggestion
+from orchestrator.cluster.execution import RayCluster, ray_cluster
 from orchestrator.cluster.interruption import Interruption, interruptible
-from orchestrator.cluster.quiet import chatter_to
-from orchestrator.cluster.session import ray_session
+from orchestrator.cluster.node_checks import STUDY, Finding
+from orchestrator.engine.demand import Demand
 from orchestrator.engine.identity import user_modules
 from orchestrator.engine.journal import explain_changes
 from orchestrator.engine.lease import Lease
+from orchestrator.engine.outcome import ClusterLostError, StepError
 from orchestrator.engine.plan import Node, Plan, matches
 from orchestrator.engine.provenance import versions
-from orchestrator.engine.scheduler import Scheduler, room_for
-from orchestrator.engine.step import Needs
+from orchestrator.engine.scheduler import Scheduler
 from orchestrator.engine.store import Store
+from orchestrator.study.checkup import Checkup
 from orchestrator.study.cohorts import Cohorts
 from orchestrator.study.options import Options
 from orchestrator.study.program import Program
 from orchestrator.study.recorder import Recorder
 
+CHECKPOINT_PATIENCE_S = 120
+SIGNAL_DELAY_S = 1  # a signal to all of a job's processes may end Ray before it reaches the driver
+OUT_OF_TIME = "--max-hours has passed"
 Compile = Callable[[Plan, Cohorts], Program]
 
 
@@ -44,6 +49,10 @@ class Ending:
     stopped: str  # why the study ended early, or ""
     interrupted: bool
     tracking_error: str
+
+    @property
+    def ran_out_of_time(self) -> bool:
+        return self.stopped == OUT_OF_TIME
 
 
 def planned(compile_: Compile, store: Store, options: Options, display: Display) -> tuple[Plan, Program, list[Node]]:
@@ -74,15 +83,14 @@ def run_study(compile_: Compile, store: Store, options: Options, display: Displa
             display.say("More steps follow as the study proposes them.")
         try:
             if to_run or program.upcoming():
-                with _scheduler(store, lease, options, display, to_run, [*to_run, *upcoming]) as scheduler:
-                    stopped = _drive(
-                        scheduler,
-                        program,
-                        recorder,
-                        display,
-                        interruption,
-                        lambda: _reason_to_stop(interruption, deadline, lease),
-                    )
+                with ray_cluster(store, user_modules()) as cluster:
+                    scheduler = _scheduler(store, cluster, options, display, [*to_run, *upcoming])
+                    scheduler.add(to_run)
+                    with interruptible(interruption):
+                        reason = partial(_reason_to_stop, interruption, deadline, lease)
+                        stopped = _drive(scheduler, program, recorder, display, reason)
+                    if not stopped:
+                        cluster.wind_down()
             else:
                 recorder.end(early=False)
         finally:
@@ -91,84 +99,67 @@ def run_study(compile_: Compile, store: Store, options: Options, display: Displa
     return Ending(recorder.about["key"], failed, stopped, interruption.requested, tracking_error)
 
 
+def examine(compile_: Compile, store: Store, options: Options, display: Display) -> Iterator[Finding]:
+    """`ecgclip doctor`. It takes no lease, so it works beside a running study."""
+    nodes: list[Node] = []
+    try:
+        plan, program, to_run = planned(compile_, store, options, display)
+        nodes = [*to_run, *plan.to_run(program.upcoming())] or list(plan.nodes.values())
+        for source, cohort in program.cohorts.opened.values():
+            if isinstance(cohort, Exception):
+                yield Finding(STUDY, source.name, "warning", str(cohort))
+    except InputError as error:
+        yield Finding(STUDY, "plan", "problem", str(error))
+    with ray_cluster(store, user_modules()) as cluster:
+        yield from Checkup(
+            store, cluster, nodes, Demand(), display.say, thorough=True, wait=options.wait_for_resources
+        ).findings()
+        cluster.wind_down()
+
+
+def _scheduler(
+    store: Store, cluster: RayCluster, options: Options, display: Display, expected: Sequence[Node]
+) -> Scheduler:
+    """Refuses the study at the first problem."""
+    provenance = {"command": options.command, "public_command": options.public_command, "versions": versions()}
+    wait = options.wait_for_resources
+    scheduler = Scheduler(store, cluster, provenance, display.changed, wait=wait, checkpoint_s=options.checkpoint_s)
+    checkup = Checkup(store, cluster, expected, scheduler.demand, display.say, wait=wait)
+    with contextlib.closing(checkup.findings()) as findings:
+        for finding in findings:
+            if finding.verdict == "problem":
+                raise InputError(finding.sentence())
+            if finding.verdict == "warning" or finding.check in ("step", "forecast"):
+                display.say(finding.sentence())
+    return scheduler
+
+
 def _drive(
-    scheduler: Scheduler,
-    program: Program,
-    recorder: Recorder,
-    display: Display,
-    interruption: Interruption,
-    reason_to_stop: Callable[[], str],
+    scheduler: Scheduler, program: Program, recorder: Recorder, display: Display, reason_to_stop: Callable[[], str]
 ) -> str:
     """Returns why it stopped early, or ""."""
-    finished = False
-    with interruptible(interruption):
-        try:
-            while scheduler.busy or program.upcoming():
-                if reason := reason_to_stop():
-                    return reason
-                program.advance(scheduler)
-                scheduler.tick()
-                display.progress(scheduler)
-                recorder.now_and_then()
-            finished = True
-            return ""
-        finally:
-            scheduler.abandon()
-            recorder.end(early=not finished)
+    reason: str | None = None
+    try:
+        while (scheduler.busy or program.upcoming()) and not (reason := reason_to_stop() or None):
+            program.advance(scheduler)
+            scheduler.tick()
             display.progress(scheduler)
+            recorder.now_and_then()
+        reason = reason or ""
+    except (ClusterLostError, StepError) as error:  # the second is Ray Tune's
+        time.sleep(SIGNAL_DELAY_S)
+        reason = reason_to_stop() or (f"Ray failed: {error.cause}" if isinstance(error, StepError) else str(error))
+    finally:
+        scheduler.stop()
+        recorder.end(early=reason != "")  # before waiting, since whoever sent a signal may soon kill
+        display.progress(scheduler)
+    scheduler.await_checkpoints(CHECKPOINT_PATIENCE_S, display.say)
+    return reason
 
 
 def _reason_to_stop(interruption: Interruption, deadline: float | None, lease: Lease) -> str:
     if interruption.requested:
         return "it was interrupted"
     if deadline and time.monotonic() > deadline:
-        return "--max-hours has passed"
+        return OUT_OF_TIME
     return "another driver took the store while this one was suspended" if lease.lost else ""
-
-
-@contextlib.contextmanager
-def _scheduler(
-    store: Store, lease: Lease, options: Options, display: Display, to_run: Sequence[Node], expected: Sequence[Node]
-) -> Iterator[Scheduler]:
-    _refuse_small_disk(store, expected)
-    with chatter_to(store.local / "logs" / "ray.log"), ray_session(user_modules()):
-        from orchestrator.cluster.execution import RayCluster
-
-        cluster = RayCluster(store.work)
-        if not options.wait_for_resources:
-            _refuse_unplaceable(expected, cluster.machines())
-        cluster.refuse_blind_nodes(lease, sorted({file for node in expected for file in node.step.reads()}))
-        for node in expected:
-            node.step.check()
-        provenance: dict[str, Any] = {
-            "command": options.command,
-            "public_command": options.public_command,
-            "versions": versions(),
-        }
-        scheduler = Scheduler(store, cluster, provenance, display.changed, wait=options.wait_for_resources)
-        scheduler.add(to_run)
-        yield scheduler
-        if not scheduler.abandoned:
-            cluster.close()
-
-
-def _refuse_unplaceable(nodes: Sequence[Node], machines: list[Needs]) -> None:
-    for node in sorted(nodes, key=lambda node: -node.step.needs().workers):
-        needs = node.step.needs()
-        if room_for(needs, machines) < needs.workers:
-            cpus, gpus = sum(m.cpus for m in machines), sum(m.gpus for m in machines)
-            wanted = f"{needs.workers * needs.gpus} GPUs and " * bool(needs.gpus) + f"{needs.workers * needs.cpus} CPUs"
-            one = "--set train.workers=1" + " --set train.gradient_checkpointing=true" * bool(needs.gpus)
-            raise InputError(
-                f'"{node.name}" needs {wanted}, but the cluster has {gpus} GPUs and {cpus} CPUs. Without GPUs, use --preset cpu. '
-                f"With one device, use {one}. If the cluster grows on demand, use --wait-for-resources."
-            )
-
-
-def _refuse_small_disk(store: Store, nodes: Sequence[Node]) -> None:
-    needed = sum(node.step.disk_bytes() for node in nodes)
-    if store.root.is_local and needed > (free := shutil.disk_usage(store.local).free):
-        raise InputError(
-            f"This run will write about {needed / 1e6:,.0f} MB to {store.root}, where {free / 1e6:,.0f} MB are free. "
-            "Make room, for instance with `ecgclip gc`, or name another --store."
-        )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import sys
+from collections.abc import Iterable
 from importlib.metadata import packages_distributions
 from pathlib import Path
 from typing import Any
@@ -59,7 +60,18 @@ def export_models(store: Store, journal: dict[str, Any], out: Path) -> list[str]
     code = (store.root / "code").read(journal["release"]["code"])
     folder.write("modeling_ecgclip.py", code)
     folder.write("requirements.txt", requirements(code.decode()).encode())
+    _keep_from_uploads(folder, results)
     return list(results)
+
+
+def _keep_from_uploads(folder: Folder, names: Iterable[str]) -> None:
+    """From `ray job submit --working-dir`, which stops at 100 MiB. A .gitignore would also keep them from the Hub."""
+    try:
+        lines = folder.read(".rayignore").splitlines()
+    except FileNotFoundError:
+        lines = []
+    lines += [line for name in names if (line := f"/{name}".encode()) not in lines]
+    folder.write(".rayignore", b"\n".join([*lines, b""]))
 
 
 def _copied(store: Store, journal: dict[str, Any], files: dict[str, str], out: Folder) -> list[str]:
@@ -69,4 +81,5 @@ def _copied(store: Store, journal: dict[str, Any], files: dict[str, str], out: F
         raise InputError(f"{min(unfinished)} is not finished. Run the study to its end: {journal['command']}")
     for name, result in results.items():
         out.write(name, result.files.read(WEIGHTS))
+    _keep_from_uploads(out, results)
     return list(results)

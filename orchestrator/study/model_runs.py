@@ -74,6 +74,8 @@ def run_of(node: Node, name: str, settings: Mapping[str, Any], **more: Any) -> R
         own["metrics"] |= {
             key: manifest["facts"][key] for key in ("parameters", "best_epoch") if key in manifest["facts"]
         }
+        if "checkpoint_seconds" in manifest["facts"]:
+            own["metrics"]["cost/checkpoint_seconds"] = manifest["facts"]["checkpoint_seconds"]
         own["files"]["provenance.json"] = partial(_provenance, manifest)
     params = {key: setting_text(value) for key, value in settings.items()}
     more |= {key: values | more.get(key, {}) for key, values in own.items()}

@@ -25,6 +25,7 @@ class Options:
     validation_only: bool = False
     wait_for_resources: bool = False
     max_hours: float | None = None
+    checkpoint_s: float | None = None
     variant: str = ""  # runs of a study with equal variants supersede each other
     command: str = ""  # as typed, for the store
     public_command: str = ""  # without this machine's paths, for MLflow and the card

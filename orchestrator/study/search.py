@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from ecgclip_core.errors import InputError
 from ecgclip_core.settings import Component
 from orchestrator import records
+from orchestrator.cluster.trials import Interval
 from orchestrator.engine.folder import Folder
 from orchestrator.engine.identity import digest
 from orchestrator.engine.plan import Node, Plan
-from orchestrator.engine.scheduler import Scheduler, room_for
+from orchestrator.engine.scheduler import Scheduler
 from orchestrator.engine.step import Step
 from orchestrator.engine.store import Store
 from orchestrator.study.cohorts import Cohorts
@@ -26,7 +27,7 @@ from orchestrator.study.wiring import Subject, Wiring
 from orchestrator.tracking.run import STUDY, Run, Snapshot
 
 if TYPE_CHECKING:
-    from orchestrator.cluster.tuning import Tuning
+    from orchestrator.cluster.execution import RayCluster
 
 
 @dataclass(eq=False)
@@ -72,7 +73,7 @@ class SearchStudy:
         self.live: dict[str, _Trial] = {}
         self.board: Folder = plan.store.work / f"tune-{self.key}"
         self.notices: dict[str, Any] = {}
-        self.tuning: Tuning | None = None
+        self.tuning = False
         self.over = len(self.trials) >= self.budget and all(trial.status != "running" for trial in self.trials)
         self.importance: tuple[int, dict[str, float]] = (0, {})
 
@@ -95,14 +96,14 @@ class SearchStudy:
         return [] if self.over else self.typical
 
     def advance(self, scheduler: Scheduler) -> None:
-        from orchestrator.cluster import tuning
-
         if self.over:
             return
-        self.tuning = self.tuning or self._started(scheduler)
-        ended = not self.tuning.thread.is_alive()
-        while not tuning.events.empty():
-            event = tuning.events.get()
+        link = cast("RayCluster", scheduler.cluster).link
+        if not self.tuning:
+            self.tuning = True
+            link.submit("start_tuning", self._tuning_options(scheduler)).result()
+        events, ended = link.submit("tuning_news").result()
+        for event in events:
             if event.point is not None:
                 self._begin(event.trial, event.point, scheduler)
             elif event.trial in self.live:
@@ -113,32 +114,26 @@ class SearchStudy:
             if (notice := self._notice(trial)) != self.notices.get(tune_id):
                 self.board.write_json(tune_id, notice)
                 self.notices[tune_id] = notice
-        if self.tuning.error:
-            raise self.tuning.error
         if ended:
             self.over = True
             self.plan.store.work.delete(f"tune-{self.key}")
 
-    def _started(self, scheduler: Scheduler) -> Tuning:
-        from orchestrator.cluster import tuning
-
-        space = {
-            name: tuning.choice(len(kind.values))
-            if isinstance(kind, Choice)
-            else tuning.interval(kind.low, kind.high, log=kind.log, whole=kind.whole)
-            for name, kind in self.search.space.items()
+    def _tuning_options(self, scheduler: Scheduler) -> dict[str, Any]:
+        return {
+            "space": {
+                name: len(kind.values)
+                if isinstance(kind, Choice)
+                else Interval(kind.low, kind.high, kind.log, kind.whole)
+                for name, kind in self.search.space.items()
+            },
+            "known": [trial.point for trial in self.trials],
+            "board": self.board,
+            "trials": max(self.budget, len(self.trials)),
+            "at_once": max(scheduler.at_once(self.typical[0]), 4 if scheduler.wait else 1),
+            "grace_epochs": self.search.grace_epochs,
+            "reduction": self.search.reduction,
+            "seed": self.base.train.seed,
         }
-        needs = self.typical[0].needs()
-        return tuning.Tuning(
-            space,
-            [trial.point for trial in self.trials],
-            self.board,
-            trials=max(self.budget, len(self.trials)),
-            at_once=max(room_for(needs, scheduler.cluster.machines()) // needs.workers, 4 if scheduler.wait else 1),
-            grace_epochs=self.search.grace_epochs,
-            reduction=self.search.reduction,
-            seed=self.base.train.seed,
-        )
 
     def _begin(self, tune_id: str, point: Point, scheduler: Scheduler) -> None:
         trial = next((trial for trial in self.replays if trial.point == point), None)
@@ -153,7 +148,8 @@ class SearchStudy:
         node, state = trial.node, trial.status
         if node and state == "running":
             scores = [epoch["score"] for epoch in history_of(node)]
-            trial.scores = scores if node.result else scores[: trial.subject.recipe.train.epochs - 1]
+            is_last = node.result is None and node.progress.get("share") == 1
+            trial.scores = max(trial.scores, scores[:-1], key=len) if is_last else scores
             state = "finished" if node.result else "running" if node.state in ("to run", "running") else "failed"
         return {"scores": trial.scores, "state": state}
 
@@ -162,7 +158,7 @@ class SearchStudy:
             return
         if trial.node.state in ("failed", "blocked"):
             trial.status = "failed"
-        elif epochs == trial.subject.recipe.train.epochs:
+        elif trial.node.result and epochs == len(history_of(trial.node)):
             trial.status = "finished"
         else:
             trial.status, trial.scores = "pruned", trial.scores[:epochs]

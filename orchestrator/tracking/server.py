@@ -10,10 +10,11 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 from ecgclip_core.errors import InputError
 from orchestrator.engine.store import Store
+from orchestrator.tracking.shared_database import LocalCopy, local_copy
 
 TAG = "ecgclip."
 QUIET = {
@@ -58,16 +59,28 @@ def artifact_root(store: Store) -> str | None:
     return str(store.local / "mlflow" / "artifacts")
 
 
+def _local_copy(store: Store) -> LocalCopy | None:
+    folder = own_folder(store)
+    return local_copy(folder / "mlflow.db") if folder else None
+
+
+def editing(store: Store) -> contextlib.AbstractContextManager[None]:
+    """Around each use of a client."""
+    copy = _local_copy(store)
+    return copy.editing() if copy else contextlib.nullcontext()
+
+
 def follow_move(store: Store) -> None:
     """MLflow stores absolute paths, so in a store that was moved or copied they are pointed at its new place."""
-    folder = own_folder(store)
+    folder, copy = own_folder(store), _local_copy(store)
     if folder is None:
         return
     folder.mkdir(parents=True, exist_ok=True)
     marker, now = folder / "location", str(folder / "artifacts")
     before = marker.read_text() if marker.exists() else None
     if before and before != now:
-        with contextlib.closing(sqlite3.connect(folder / "mlflow.db")) as database, database:
+        file = copy.file if copy else folder / "mlflow.db"
+        with editing(store), contextlib.closing(sqlite3.connect(file)) as database, database:
             for table, column in (("experiments", "artifact_location"), ("runs", "artifact_uri")):
                 moved = f"UPDATE {table} SET {column} = ? || substr({column}, ?) WHERE substr({column}, 1, ?) = ?"
                 database.execute(moved, (now, len(before) + 1, len(before), before))
@@ -82,7 +95,9 @@ def client_of(store: Store) -> Any:
 
     logging.getLogger("alembic").setLevel(logging.ERROR)
     follow_move(store)
-    return MlflowClient(tracking_uri(store))
+    copy = _local_copy(store)
+    with editing(store):
+        return MlflowClient(f"sqlite:///{copy.file}" if copy else tracking_uri(store))
 
 
 def all_runs(client: Any, experiments: list[str], condition: str) -> Iterator[Any]:
@@ -102,7 +117,13 @@ def ui_command(store: Store, port: int) -> list[str] | None:
     if folder and not (folder / "mlflow.db").exists():
         raise InputError(f"No study has run in the store {store.root}. Name another with --store.")
     follow_move(store)
-    os.environ.update({"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"} | QUIET | dict(os.environ))
+    # A driver on another node replaces the file, which a kept connection would not notice.
+    own = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"} | (
+        {"MLFLOW_SQLALCHEMYSTORE_POOLCLASS": "NullPool"} if folder else {}
+    )
+    os.environ.update(own | QUIET | dict(os.environ))
+    if copy := _local_copy(store):
+        uri = f"sqlite:///file:{quote(str(copy.shared))}?nolock=1&uri=true"
     options = ["--backend-store-uri", uri, "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
     return [
         sys.executable,

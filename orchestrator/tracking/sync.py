@@ -17,7 +17,7 @@ from orchestrator.engine.provenance import versions
 from orchestrator.engine.store import Store
 from orchestrator.records import StudyRecord
 from orchestrator.tracking.run import STUDY, Run, Snapshot, Status
-from orchestrator.tracking.server import TAG, all_runs, artifact_root, client_of, ui_url
+from orchestrator.tracking.server import TAG, all_runs, artifact_root, client_of, editing, ui_url
 
 EXPERIMENT_TAGS = {"mlflow.experimentKind": "custom_model_development"}  # the UI then opens on runs, not traces
 RECORD = "study.json"
@@ -52,7 +52,11 @@ def _with_run_ids(study: StudyRecord, ids: Mapping[str, str]) -> dict[str, Any]:
 class Sync:
     def __init__(self, store: Store, preset: str) -> None:
         self.store, self.client = store, client_of(store)
-        name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or f"ecgclip-{preset}"
+        with editing(store):
+            self._open(os.environ.get("MLFLOW_EXPERIMENT_NAME") or f"ecgclip-{preset}")
+
+    def _open(self, name: str) -> None:
+        store = self.store
         experiment = self.client.get_experiment_by_name(name)
         if experiment and experiment.lifecycle_stage == "deleted":
             self.client.restore_experiment(experiment.experiment_id)
@@ -70,6 +74,10 @@ class Sync:
 
     def __call__(self, snapshot: Snapshot, status: Status) -> None:
         """`status` is that of the invocation, and goes to the study's own run."""
+        with editing(self.store):
+            self._agree(snapshot, status)
+
+    def _agree(self, snapshot: Snapshot, status: Status) -> None:
         study = snapshot.study
         # A run that is open without a step behind it was left by a driver that died: this one holds the lease now.
         for key in self.known.keys() - {snapshot.key, *(run.key for run in snapshot.runs)}:

@@ -13,23 +13,14 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from orchestrator.engine.forecast import Forecast
+from orchestrator.engine.forecast import Forecast, duration_text
 from orchestrator.engine.plan import Node, Plan
 from orchestrator.engine.scheduler import Scheduler
+from orchestrator.study.checkup import disk_needs
 from sweeps.cli.upkeep import size_text
 
 LOG_EVERY_S = 60
 SHOWN_STEPS = 12
-
-
-def duration_text(seconds: float) -> str:
-    return (
-        f"{seconds / 3600:.1f} h"
-        if seconds >= 5400
-        else f"{seconds / 60:.0f} min"
-        if seconds >= 90
-        else f"{seconds:.0f} s"
-    )
 
 
 def plan_rows(plan: Plan, to_run: Sequence[Node]) -> list[dict[str, Any]]:
@@ -59,7 +50,7 @@ def summary(plan: Plan, to_run: Sequence[Node]) -> str:
         return f"Plan: {cached} steps cached, none to run."
     kinds = ", ".join(f"{count} {kind}" for kind, count in Counter(node.step.kind for node in to_run).items())
     stale = sum(bool(node.stale) for node in to_run)
-    disk = size_text(sum(node.step.disk_bytes() for node in to_run))
+    disk = size_text(sum(disk_needs(to_run)))
     calls = sum(node.step.calls() for node in to_run)
     return (
         f"Plan: {cached} steps cached, {len(to_run)} to run ({kinds}){f', {stale} of them stale' * bool(stale)}; "

@@ -7,7 +7,9 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +21,9 @@ from ecgclip_core.settings import suggestion
 from orchestrator.engine.identity import code_of, digest
 from orchestrator.engine.redaction import redacted
 from orchestrator.engine.store import Store
+from orchestrator.study.driver import Compile
+from orchestrator.study.options import Options
+from sweeps.cli.display import Terminal
 from sweeps.presets import PRESETS, Preset
 
 PATH_FLAGS = (
@@ -34,8 +39,38 @@ PATH_FLAGS = (
     "--base",
     "--export",
 )
-LOCAL_FLAGS = ("--store", "--out", "--card", "--export", "--force", "--max-hours")  # they say nothing about the results
+LOCAL_FLAGS = (
+    "--store",
+    "--out",
+    "--card",
+    "--export",
+    "--force",
+    "--max-hours",
+    "--checkpoint-every",
+)  # they say nothing about the results
 _NAMES_A_PLACE = re.compile(r"path=|init_from=|references=|://|[=\s\[\"'](?:~|\.{0,2})/")
+
+
+@dataclass(frozen=True)
+class Invocation:
+    """A study with its command line, for a command that does something other than run it."""
+
+    compile_: Compile
+    store: Store
+    options: Options
+    terminal: Terminal
+    dry_run: bool
+    as_json: bool
+
+
+@dataclass(frozen=True)
+class Action:
+    perform: Callable[[Invocation], None]
+    creates_data: bool = False
+
+
+# Set by such a command before it runs the study's file, whose `main` then hands the study over.
+ACTION: ContextVar[Action | None] = ContextVar("action", default=None)
 
 
 def named(text: str, flag: str) -> tuple[str, str]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 import sys
 from collections.abc import Callable
 from dataclasses import replace
@@ -15,6 +14,7 @@ import typer
 
 from ecgclip_core.data.source import source_at
 from ecgclip_core.errors import InputError
+from orchestrator.engine.forecast import duration_text
 from orchestrator.engine.store import Store
 from orchestrator.study.declaration import Scores, Study, Weights
 from orchestrator.study.driver import Compile, Ending, planned, run_study
@@ -28,7 +28,7 @@ from orchestrator.tracking.server import tracking_uri
 from reports.authorship import load_card
 from reports.build import write_report
 from sweeps.cli import invocation
-from sweeps.cli.display import Terminal, duration_text, plan_rows, summary
+from sweeps.cli.display import Terminal, plan_rows, summary
 from sweeps.cli.failure import reporting_errors
 from sweeps.cli.flags import PLAIN, CardFlag, JsonFlag, StoreFlag
 from sweeps.cli.publish import export_study, report_folder, show_results
@@ -70,6 +70,9 @@ def main(declare: Callable[[Preset], Study | Search | Declared]) -> None:
         max_hours: Annotated[
             float | None, _flag("Stop after this long. The same command resumes.", "H", min=1e-4)
         ] = None,
+        checkpoint_every: Annotated[
+            float | None, _flag("Seconds between checkpoints. [default: as often as costs 1%]", "S", min=0)
+        ] = None,
         out: Annotated[Path | None, _flag("The report's folder. [default: STORE/reports/STUDY-PRESET]", "DIR")] = None,
         export: Annotated[Path | None, _flag("Export the main models to this folder at the end.", "DIR")] = None,
         card: CardFlag = None,
@@ -77,7 +80,8 @@ def main(declare: Callable[[Preset], Study | Search | Declared]) -> None:
     ) -> None:
         terminal = Terminal(sys.stderr if as_json else sys.stdout)
         chosen, opened = invocation.chosen_preset(preset, has_data=bool(data or cohort)), Store(store)
-        if data and not data.expanduser().is_dir():
+        action = invocation.ACTION.get()
+        if data and not data.expanduser().is_dir() and not (action and action.creates_data):
             raise InputError(
                 f"The data folder {data} does not exist. Fetch PTB-XL: ecgclip data fetch ptb-xl --data {data}"
             )
@@ -112,6 +116,7 @@ def main(declare: Callable[[Preset], Study | Search | Declared]) -> None:
             validation_only=validation_only or isinstance(study, Search),
             wait_for_resources=wait,
             max_hours=max_hours,
+            checkpoint_s=checkpoint_every,
             variant=repr(
                 (data, seeds, assignments, base, cohort, init_from, external, weights, scores, validation_only)
             ),
@@ -122,6 +127,9 @@ def main(declare: Callable[[Preset], Study | Search | Declared]) -> None:
             raise InputError(f"The study {study.name} takes no --base, --init-from or --external.")
         compile_ = _compiler(study, external or [], weights or [], scores or [], fine_tuning=bool(init_from))
         terminal.say(f"Study {study.name}, preset {chosen.name}, store {opened.root}")
+        if action:
+            action.perform(invocation.Invocation(compile_, opened, options, terminal, dry_run, as_json))
+            return
         if dry_run:
             _list_steps(compile_, opened, options, terminal, as_json)
             return
@@ -135,8 +143,6 @@ def main(declare: Callable[[Preset], Study | Search | Declared]) -> None:
             if record.search and record.search.winner is not None:
                 terminal.say(f"Best recipe, for --base: {winner_file(opened, study.name, chosen.name)}")
         if code := _conclude(ending, opened, terminal):
-            if ending.stopped:
-                _leave_at_once(code)
             raise typer.Exit(code)
         if export:
             export_study(opened, study.name, chosen.name, export, card)
@@ -205,19 +211,8 @@ def _conclude(ending: Ending, store: Store, terminal: Terminal) -> int:
         )
     if ending.stopped:
         terminal.say(f"The study stopped because {ending.stopped}. The same command resumes it.")
-    return (
-        INTERRUPTED
-        if ending.interrupted
-        else FAILED
-        if ending.failed or ending.tracking_error
-        else UNFINISHED
-        if ending.stopped
-        else 0
-    )
-
-
-def _leave_at_once(code: int) -> None:
-    """Threads still wait on Ray, and would crash Python's orderly exit. Ray ends a job whose driver has gone."""
-    sys.stdout.flush()
-    sys.stderr.flush()
-    os._exit(code)
+    if ending.interrupted:
+        return INTERRUPTED
+    if ending.failed or ending.tracking_error or (ending.stopped and not ending.ran_out_of_time):
+        return FAILED
+    return UNFINISHED if ending.stopped else 0

@@ -1,61 +1,17 @@
 """The engine, on steps that know nothing of ECGs."""
 
-import errno
-import random
 import shutil
 import threading
 import time
-from dataclasses import dataclass
 
 import pytest
 
-from orchestrator.cluster.remote import step_error, what_is_hidden
-from orchestrator.engine import scheduler
 from orchestrator.engine.garbage import garbage
 from orchestrator.engine.journal import write_journal
 from orchestrator.engine.lease import LAPSE_S, Lease, holders
-from orchestrator.engine.plan import Plan
 from orchestrator.engine.redaction import redacted
-from orchestrator.engine.scheduler import LostWorkerError, Outcome
-from orchestrator.engine.step import Needs, Step
 from orchestrator.engine.store import Store
-from tests.studies import InProcess, finish
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Add(Step):
-    kind = "add"
-    number: float
-    terms: tuple = ()
-    gpus: int = 0
-
-    def run(self, job):
-        if self.number == 28:
-            raise OSError(errno.ENOSPC, "No space left on device")
-        total = 1 / self.number + sum(job.results[term].files.read_json("total.json") for term in self.terms)
-        job.output.write_json("total.json", total)
-        return {"total": total}
-
-    def needs(self):
-        return Needs(2, 1, 1) if self.gpus else Needs()
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Unrepeatable(Add):
-    repeatable = False
-
-
-def chain(first=1, kind=Add):
-    return Add(
-        label="last", number=4, terms=(kind(label="middle", number=2, terms=(Add(label="first", number=first),)),)
-    )
-
-
-def ran(folder, *targets, cluster=None, **options):
-    plan = Plan(Store(folder), **options)
-    nodes = plan.to_run(targets)
-    finish(plan.store, nodes, cluster)
-    return plan, [node.step.label for node in nodes]
+from tests.orchestrator.toy_steps import Add, Unrepeatable, chain, ran
 
 
 def test_equal_steps_run_once_and_a_second_run_computes_nothing(tmp_path):
@@ -88,45 +44,6 @@ def test_a_failure_blocks_only_what_needs_it(tmp_path):
     assert (failed.cause, plan.node(broken).cause) == ("ZeroDivisionError: division by zero", "add first failed")
     assert "1 / self.number" in (tmp_path / "logs" / f"{failed.id}.log").read_text()
     assert "disk is full" in plan.node(full).cause
-
-
-@pytest.mark.parametrize(("losses", "state"), [(scheduler.ATTEMPTS - 1, "done"), (scheduler.ATTEMPTS, "failed")])
-def test_lost_workers_are_retried_but_not_for_ever(tmp_path, losses, state):
-    class Flaky(InProcess):
-        left = losses
-
-        def execute(self, job):
-            self.left -= 1
-            if self.left >= 0:
-                raise LostWorkerError
-            return super().execute(job)
-
-    step = Add(label="one", number=1)
-    assert ran(tmp_path, step, cluster=Flaky())[0].node(step).state == state
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_random_graphs_fill_the_cluster_and_never_exceed_it(tmp_path, seed):
-    lock, used, peaks, generator = threading.Lock(), [0, 0], [], random.Random(seed)
-
-    class Counting(InProcess):
-        def execute(self, job):
-            needs = job.step.needs()
-            for sign in (1, -1):
-                with lock:
-                    used[:] = used[0] + sign * needs.workers * needs.cpus, used[1] + sign * needs.workers * needs.gpus
-                    peaks.append(tuple(used))
-                time.sleep(0.04 * (sign > 0))
-            return Outcome({}, 0, "")
-
-    steps = []
-    for number in range(30):
-        terms = tuple(generator.sample(steps, min(len(steps), generator.choice([0, 0, 1, 2]))))
-        steps.append(Add(label=str(number), number=number, terms=terms, gpus=generator.random() < 0.6))
-    plan, _ = ran(tmp_path, *steps, cluster=Counting(cpus=6, gpus=4))
-    assert {node.state for node in plan.nodes.values()} == {"done"}
-    assert max(cpus for cpus, _ in peaks) <= 6
-    assert max(gpus for _, gpus in peaks) == 4
 
 
 def test_garbage_is_what_no_plan_uses(tmp_path):
@@ -168,17 +85,3 @@ def test_secrets_are_removed_from_text(monkeypatch):
     monkeypatch.setenv("TOKENIZERS_PARALLELISM", "innocent")
     text = "hf_abcdefghijk p@ssword1 s3://key:a/b+c@bucket/x?secret_key=zz&region=eu text.max_tokens=64 innocent"
     assert redacted(text) == "*** *** s3://***@bucket/x?secret_key=***&region=eu text.max_tokens=64 innocent"
-
-
-def test_running_out_of_memory_is_explained():
-    for error in (MemoryError(), RuntimeError("CUDA out of memory. Tried to allocate 2 GiB")):
-        assert "Lower train.batch_size" in step_error(error).cause
-
-
-def test_a_node_says_whether_it_lacks_the_store_or_the_data(tmp_path):
-    leases, record = Store(tmp_path).root / "leases", str(tmp_path / "00001_lr")
-    assert what_is_hidden(leases, "mine", [record]) == "the store"
-    leases.write_json("mine", {})
-    assert what_is_hidden(leases, "mine", [record]) == f"the data ({record})"
-    (tmp_path / "00001_lr.hea").touch()
-    assert what_is_hidden(leases, "mine", [record]) == ""

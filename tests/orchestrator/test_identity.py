@@ -146,6 +146,7 @@ def test_a_shard_is_memory_mapped_and_holds_what_was_saved(trained):
     from safetensors.numpy import load
 
     inputs = next(node.result for node in trained.plan.nodes.values() if node.step.kind == "inputs")
-    mapped, loaded = inputs.arrays("00000.safetensors"), load(inputs.files.read("00000.safetensors"))
+    name = min(inputs.manifest["files"])
+    mapped, loaded = inputs.arrays(name), load(inputs.files.read(name))
     assert not mapped["inputs"].flags.owndata
     assert all(np.array_equal(mapped[name], loaded[name]) for name in loaded)

@@ -12,25 +12,15 @@ import pytest
 from huggingface_hub import ModelCard
 
 from ecgclip_core.data.files.read import read_ecg
-from tests.processes import BIN, ROOT, Process, cells, free_port, listens, numbers, statuses
+from tests.processes import BIN, cells, free_port, listens, numbers, statuses
 
 pytestmark = pytest.mark.slow
 ECGCLIP = BIN / "ecgclip"
 
 
-@pytest.fixture(scope="module")
-def store(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("demo")
-    driver = Process(
-        [sys.executable, ROOT / "sweeps/ablations.py", "--store", "store"],
-        folder,
-        env={"HF_HOME": str(folder / "no-models")},
-    )
-    output = driver.wait()
-    assert "synthetic" in output.partition("\n")[0] and "--data" in output.partition("\n")[0]
-    assert "INFO" not in output and "Warning" not in output
-    assert driver.strays() == []
-    return folder / "store"
+@pytest.fixture
+def store(demo_store):
+    return demo_store
 
 
 def test_every_applicable_cell_is_filled_and_leads_to_its_run(store):

@@ -3,10 +3,13 @@
 The study is the one in docs/studies.md, with its own representation and encoder.
 """
 
+import contextlib
 import json
 import os
+import re
 import shutil
 import signal
+import sqlite3
 import subprocess
 import sys
 import time
@@ -14,7 +17,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
+import requests
 
 from ecgclip_core.data.files.read import find_ecgs, read_ecg
 from tests.processes import BIN, ROOT, Process, RayNodes, cells, documented_study, free_port, listens, numbers, statuses
@@ -32,7 +37,7 @@ class Study:
 
     def command(self, store, *more):
         options = ["--data", self.data, "--preset", "demo", "--only", "zero-shot", "--set", f"train.epochs={EPOCHS}"]
-        return [sys.executable, self.file, *options, "--store", store, *more]
+        return [sys.executable, self.file, *options, "--checkpoint-every", 0, "--store", store, *more]
 
     def is_matched_by(self, store, database=None):
         assert numbers(store / REPORT) == numbers(self.store / REPORT)
@@ -54,13 +59,18 @@ def checkpoints(store):
 
 
 def epochs_done(store):
-    return max((int(file.stem[6:]) for file in checkpoints(store)), default=0)
+    return max((int(file.stem[6:11]) for file in checkpoints(store)), default=0)
 
 
 def history(store):
     (file,) = [*store.glob("results/train-*/manifest.json")] or store.glob("work/train-*/progress.json")
     content = json.loads(file.read_text())
     return content.get("facts", content)["history"]
+
+
+def statuses_so_far(store):
+    with contextlib.suppress(sqlite3.Error):
+        return (store / "mlflow/mlflow.db").exists() and statuses(store / "mlflow/mlflow.db")
 
 
 def children_named(process, name):
@@ -106,7 +116,7 @@ def test_a_killed_worker_and_controller_ctrl_c_and_a_truncated_checkpoint_and_sh
     driver.until(lambda: epochs_done(store) >= 3)
     children_named(driver, "RayTrainWorker")[-1].kill()
     driver.until(lambda: "retry" in driver.output)
-    before = history(store)
+    before = history(store)[:3]
     status = json.loads(subprocess.check_output([BIN / "ecgclip", "status", "--store", store, "--json"]))
     assert status[0]["active"] and {step["state"] for step in status[0]["steps"]} >= {"done", "to run"}
 
@@ -118,13 +128,14 @@ def test_a_killed_worker_and_controller_ctrl_c_and_a_truncated_checkpoint_and_sh
     reached = epochs_done(store)
     driver.until(lambda: epochs_done(store) >= reached + 2)
     os.killpg(driver.popen.pid, signal.SIGINT)
-    assert "The same command resumes it" in driver.wait(130)
+    output = driver.wait(130)
+    assert "The same command resumes it" in output and "Saving checkpoints" in output
     assert driver.strays() == []
     assert statuses(store / "mlflow/mlflow.db") == [("Slopes", "KILLED"), ("slopes (demo)", "KILLED")]
     assert history(store)[: len(before)] == before  # with their timings, so these epochs were not trained again
 
     before = history(store)
-    for file in (checkpoints(store)[-1], *store.glob("results/inputs-*/*/00000.safetensors")):
+    for file in (checkpoints(store)[-1], *store.glob("results/inputs-*/*/000000000-*")):
         os.truncate(file, file.stat().st_size // 2)
     copy = shutil.copytree(store, tmp_path / "copy")
     shutil.rmtree(store)
@@ -135,7 +146,7 @@ def test_a_killed_worker_and_controller_ctrl_c_and_a_truncated_checkpoint_and_sh
 
 def test_the_driver_killed_in_each_kind_of_step(study, start, tmp_path):
     store, killed = tmp_path / "store", []
-    for under_way in ("inputs-*/*", "train-*/epoch-00004*", "embed-*/*", "score-*/*", "measure-*/*"):
+    for under_way in ("inputs-*/*", "train-*/epoch-0000[4-9]*", "embed-*/*", "score-*/*", "measure-*/*"):
         driver = start(study.command(store))
         killed.append(driver)
         driver.until(lambda pattern=under_way: any(store.glob(f"work/{pattern}")))
@@ -144,8 +155,26 @@ def test_the_driver_killed_in_each_kind_of_step(study, start, tmp_path):
         if under_way.startswith("train"):
             before = history(store)
     start(study.command(store)).wait()
-    assert [driver.strays() for driver in killed] == [[]] * len(killed)  # Ray's agents take a minute to notice
-    assert history(store)[: len(before)] == before and len(before) >= 3
+    assert [driver.strays() for driver in killed] == [[]] * len(killed)
+    assert history(store)[:3] == before[:3] and len(before) >= 3
+    assert study.is_matched_by(store)
+
+
+def test_sigterm_to_all_of_a_jobs_processes_closes_its_runs(study, start, tmp_path):
+    store = tmp_path / "store"
+    driver = start(study.command(store))
+    driver.until(lambda: epochs_done(store) >= 3 and "Slopes" in str(statuses_so_far(store)))
+    for process in driver.descendants():
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.terminate()
+    time.sleep(0.3)  # Ray goes first
+    driver.popen.terminate()
+    output = driver.wait(130)
+    assert output.endswith("The study stopped because it was interrupted. The same command resumes it.\n")
+    assert "Traceback" not in output and "core_worker" not in output and "FAILED" not in output
+    assert statuses(store / "mlflow/mlflow.db") == [("Slopes", "KILLED"), ("slopes (demo)", "KILLED")]
+    assert driver.strays() == []
+    start(study.command(store)).wait()
     assert study.is_matched_by(store)
 
 
@@ -228,7 +257,9 @@ def test_a_node_lost_with_the_store_in_s3(study, start, tmp_path):
     env = nodes.client_env | {"MLFLOW_TRACKING_URI": f"sqlite:///{tmp_path}/runs.db"}
     driver = start(study.command(uri, "--out", tmp_path / REPORT), env=env)
     driver.until(lambda: "start    train" in driver.output)
-    driver.until(lambda: any(int(name[-17:-12]) >= 3 for name in objects("/epoch-")) or time.sleep(0.2))
+    driver.until(
+        lambda: any(int(name.partition("/epoch-")[2][:5]) >= 3 for name in objects("/epoch-")) or time.sleep(0.2)
+    )
     assert len(children_named(second, "RayTrainWorker")) == 1
     second.end()
     nodes.node("--num-cpus", 1)
@@ -269,3 +300,12 @@ def test_ray_job_submit_bare_and_with_a_working_dir_and_ray_job_stop(study, star
     assert [c["row"] for c in cells(store / "reports/ablations-demo") if c["low"]] == ["Raw waveform, 1D ResNet"]
     again = nodes.job("submit", "--working-dir", ".", "--", "python", "sweeps/ablations.py", *options, cwd=ROOT).wait()
     assert "none to run" in again
+
+    headers = {"Authorization": f"Bearer {nodes.env['RAY_AUTH_TOKEN']}"}
+    runs = requests.get(f"http://127.0.0.1:{nodes.dashboard}/api/train/v2/runs/v1", headers=headers).json()[
+        "train_runs"
+    ]
+    assert sorted(run["name"][:-7] for run in runs) == ["Raw_waveform_1D_ResNet_Waveform", "Slopes", "Slopes"]
+    logs = Path(nodes.env["RAY_TMPDIR"]).glob("ray/session_latest/logs/train/ray-train-app-worker-*")
+    reported = {epoch for log in logs for epoch in re.findall(r"metrics=\{'epoch': (\d+),", log.read_text())}
+    assert reported == set(map(str, range(1, EPOCHS + 1)))

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
-from ecgclip_core.data.published import Published
+from ecgclip_core.data.published import PHYSIONET_CITATION, Published
 from ecgclip_core.data.snomed import CHAPMAN_MAPPING, GivenMapping, read_mapping
 from ecgclip_core.errors import InputError
 
@@ -16,9 +16,14 @@ if TYPE_CHECKING:
 
 RECORDS = 10_247
 LAST_ID = 10_646
-CITATION = (
-    "Zheng J, Zhang J, Danioko S, Yao H, Guo H, Rakovski C (2020). A 12-lead electrocardiogram database for "
-    "arrhythmia research covering more than 10,000 patients. Scientific Data 7, 48. PhysioNet, CC BY 4.0."
+CITATIONS = (  # as PhysioNet asks, and the paper that describes these records
+    "Zheng J, Guo H, Chu H (2022). A large scale 12-lead electrocardiogram database for arrhythmia study "
+    "(version 1.0.0). PhysioNet, CC BY 4.0. https://doi.org/10.13026/wgex-er52",
+    "Zheng J, Chu H, Struppa D, et al. (2020). Optimal Multi-Stage Arrhythmia Classification Approach. "
+    "Scientific Reports 10, 2898. https://doi.org/10.1038/s41598-020-59821-7",
+    "Zheng J, Zhang J, Danioko S, Yao H, Guo H, Rakovski C (2020). A 12-lead electrocardiogram database for arrhythmia "
+    "research covering more than 10,000 patients. Scientific Data 7, 48. https://doi.org/10.1038/s41597-020-0386-x",
+    PHYSIONET_CITATION,
 )
 
 
@@ -28,6 +33,7 @@ class Chapman(Published):
 
     landmark: ClassVar[str] = "WFDBRecords"
     folder_names: ClassVar[str] = r"ecg-arrhythmia.*|chapman.*|a-large-scale-12-lead-electrocardiogram.*"
+    rates_hz: ClassVar[tuple[int, ...]] = (500,)
 
     @property
     def title(self) -> str:
@@ -51,5 +57,5 @@ class Chapman(Published):
             unlisted=spread_over_splits(max(0, (sum(generated.values()) if generated else RECORDS) - len(headers))),
             remedy=REGENERATE if generated else remedy,
             synthetic=bool(generated),
-            citation="" if generated else CITATION,
+            citation="" if generated else "\n".join(CITATIONS),
         )

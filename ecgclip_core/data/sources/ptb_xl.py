@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
-from ecgclip_core.data.published import Published
+from ecgclip_core.data.published import PHYSIONET_CITATION, Published
 from ecgclip_core.errors import DataAbsentError, InputError
 
 if TYPE_CHECKING:
@@ -21,9 +21,12 @@ SUBCLASSES = (
     *("LAO/LAE", "LVH", "RAO/RAE", "RVH", "SEHYP"),
 )
 SPLIT_SIZES: dict[Split, int] = {"train": 17_418, "validation": 2_183, "test": 2_198}
-CITATION = (
-    "Wagner P, Strodthoff N, Bousseljot R-D, Kreiseler D, Lunze FI, Samek W, Schaeffter T (2020). "
-    "PTB-XL, a large publicly available electrocardiography dataset. Scientific Data 7, 154. PhysioNet, CC BY 4.0."
+CITATIONS = (  # as PhysioNet asks: the data set, its paper, and PhysioNet
+    "Wagner P, Strodthoff N, Bousseljot R, Samek W, Schaeffter T (2022). PTB-XL, a large publicly available "
+    "electrocardiography dataset (version 1.0.3). PhysioNet, CC BY 4.0. https://doi.org/10.13026/kfzx-aw45",
+    "Wagner P, Strodthoff N, Bousseljot R-D, Kreiseler D, Lunze FI, Samek W, Schaeffter T (2020). PTB-XL, a large "
+    "publicly available electrocardiography dataset. Scientific Data 7, 154. https://doi.org/10.1038/s41597-020-0495-6",
+    PHYSIONET_CITATION,
 )
 _COLUMNS = ("ecg_id", "patient_id", "age", "sex", "report", "scp_codes", "strat_fold", "filename_lr", "filename_hr")
 _SUBGROUPS = ("site", "device", "nurse", "heart_axis", "validated_by_human")
@@ -44,6 +47,7 @@ class PtbXl(Published):
 
     landmark: ClassVar[str] = "ptbxl_database.csv"
     folder_names: ClassVar[str] = r"ptb[-_]?xl.*"
+    rates_hz: ClassVar[tuple[int, ...]] = (100, 500)
 
     @property
     def title(self) -> str:
@@ -55,7 +59,8 @@ class PtbXl(Published):
         from ecgclip_core.data.cohort import SUPERCLASSES
         from ecgclip_core.data.listing import REGENERATE, Listing, generated_sizes
 
-        rate, file_column = (100, "filename_lr") if rate_hz <= 100 else (500, "filename_hr")
+        rate = self.published_rate_hz(rate_hz)
+        file_column = "filename_lr" if rate == 100 else "filename_hr"
         remedy = f"Fetch it: ecgclip data fetch ptb-xl --rate {rate}"
         folder = self.folder(data_dir, remedy)
         if not (folder / "scp_statements.csv").exists():
@@ -87,7 +92,7 @@ class PtbXl(Published):
             unlisted={split: max(0, size - listed.get(split, 0)) for split, size in (generated or SPLIT_SIZES).items()},
             remedy=REGENERATE if generated else remedy,
             synthetic=bool(generated),
-            citation="" if generated else CITATION,
+            citation="" if generated else "\n".join(CITATIONS),
             notes=(f"This copy of PTB-XL lists {len(records):,} records, so it is not version 1.0.3.",) * surplus,
             patient_register="generated ptb-xl" if generated else "ptb-xl",
         )

@@ -6,7 +6,7 @@ from pydantic import PositiveInt
 
 from ecgclip_core.errors import InputError
 from ecgclip_core.model.encoder import Encoder
-from ecgclip_core.model.hub import downloaded, pinned_revision
+from ecgclip_core.model.hub import HubModel, pinned_revision, weight_files
 
 if TYPE_CHECKING:
     from torch.nn import Module
@@ -32,6 +32,9 @@ class TimmImage(Encoder):
             )
         return self.changed({"revision": pinned_revision(f"timm/{self.name}", self.revision)})
 
+    def hub_models(self) -> list[HubModel]:
+        return [HubModel(f"timm/{self.name}", self.revision, reads_text=False)] if self.pretrained else []
+
     def build(self, shape: tuple[int, ...], pretrained: bool) -> Module:
         import timm
 
@@ -45,8 +48,7 @@ class TimmImage(Encoder):
             raise InputError(f"The input has {shape[0]} channels. Set encoder.rgb=false.")
         options = {"num_classes": 0, "in_chans": (3 if self.rgb else shape[0]) * self.fold_px**2} | self.options
         if pretrained and self.pretrained:
-            folder = downloaded(f"timm/{self.name}", self.revision)
-            weights = next(file for pattern in ("*.safetensors", "*.bin") for file in folder.glob(pattern))
+            weights = weight_files(self.hub_models()[0].folder())[0]
             options |= {"pretrained": True, "pretrained_cfg_overlay": {"file": str(weights), "custom_load": False}}
         return ImageTower(timm.create_model(self.name, **options), self.size_px, self.rgb, self.fold_px)
 

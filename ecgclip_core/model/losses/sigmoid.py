@@ -22,7 +22,9 @@ class Sigmoid(MatchingLoss):
     def of_matches(self, logits: Tensor, matches: Tensor, texts: Sequence[str]) -> Tensor:
         from torch.nn.functional import binary_cross_entropy_with_logits
 
-        weights = logits.new_tensor([1.0 if text in STANDARD_FINDINGS else self.other_weight for text in texts])
+        from ecgclip_core.model.transfer import sent
+
+        weights = sent([1.0 if text in STANDARD_FINDINGS else self.other_weight for text in texts], logits.device)
         return binary_cross_entropy_with_logits(logits + self.bias, matches, weights, reduction="sum") / len(logits)
 
     def describe(self) -> str:

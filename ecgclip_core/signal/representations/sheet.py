@@ -94,9 +94,9 @@ class Sheet(Representation):
         return -highest - pen_px / 2, lowest + pen_px / 2
 
     def decode(self, stored: Tensor) -> Tensor:
-        import torch
+        from ecgclip_core.model.transfer import sent
 
-        blank = torch.from_numpy(paper(self.px_per_mm)).to(stored.device)
+        blank = sent(paper(self.px_per_mm), stored.device)
         return (255 - stored[:, None]) * ((blank if self.colour else blank.mean(0, keepdim=True)) / 255)
 
     def picture(self, window_mv: np.ndarray, signal: Signal) -> Image:

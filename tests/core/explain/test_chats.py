@@ -4,6 +4,7 @@ import json
 import pytest
 from PIL import Image
 
+from benchmarks.untrained_models import causal_model, multimodal_model
 from ecgclip_core.errors import InputError
 from ecgclip_core.explain.chat import Request, kept_replies
 from ecgclip_core.explain.chats.endpoint import Endpoint
@@ -13,7 +14,6 @@ from ecgclip_core.explain.recipe import ExplainRecipe
 from ecgclip_core.explain.report import Report
 from orchestrator.engine.folder import Folder
 from tests.chat_server import chat_server
-from tests.tiny_models import causal_model, multimodal_model
 
 
 def asking(*texts, **more):

@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pytest
 
+from benchmarks.untrained_models import text_encoder
 from ecgclip_core.errors import InputError
 from ecgclip_core.explain.bertscore import bert_scores
 from ecgclip_core.explain.evidence import leads_in
@@ -13,7 +14,6 @@ from ecgclip_core.explain.recipe import BertScore
 from ecgclip_core.explain.report import parsed_report
 from ecgclip_core.model.spec import Text
 from tests.chat_server import REPORT
-from tests.tiny_models import text_encoder
 
 
 def test_a_reply_that_misses_the_schema_or_has_no_impression_is_discarded():

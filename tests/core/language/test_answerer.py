@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 
+from benchmarks.untrained_models import causal_model
 from ecgclip_core.errors import InputError
 from ecgclip_core.language.answerer import SHARE_ROWS, Answerer, Asked
 from ecgclip_core.language.connectors import Patches, Picture
@@ -9,7 +10,6 @@ from ecgclip_core.language.generation import answers_of, in_padded_rows, merge_a
 from ecgclip_core.language.packing import trees
 from ecgclip_core.language.recipe import AnswererSpec, LanguageModel
 from ecgclip_core.signal.cleaning import Signal
-from tests.tiny_models import causal_model
 
 STORED = torch.randn(4, 12, 20, generator=torch.Generator().manual_seed(0))
 ASKED = [

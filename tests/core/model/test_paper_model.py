@@ -12,7 +12,8 @@ from ecgclip_core.model.spec import Text
 from ecgclip_core.model.text_tower import new_text_tower
 from ecgclip_core.signal.representation import stored_inputs
 from ecgclip_core.training.contrastive import BatchLoss
-from ecgclip_core.training.loop import new_state, train_step
+from ecgclip_core.training.loop import train_step
+from ecgclip_core.training.state import new_state
 from sweeps.presets import PAPER
 
 STAND_IN = "google-bert/bert-base-cased"
@@ -33,7 +34,7 @@ def test_it_has_133_million_parameters_and_its_steps_lower_the_loss(generated):
     batch = torch.from_numpy(montages), ["normal ecg", "old infarct", "left bundle branch block", "atrial fibrillation"]
     model, cpu = BatchLoss(clip, recipe.loss).train(), torch.device("cpu")
     state = new_state(model, recipe.train, cpu)
-    losses = [train_step(model, batch, state, recipe.train, cpu) for _ in range(5)]
+    losses = [train_step(model, batch, state, recipe.train).item() for _ in range(5)]
     assert losses[-1] < losses[0]
     assert all(parameter.grad is not None for parameter in clip.parameters())  # or DDP would refuse it
 

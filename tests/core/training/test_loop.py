@@ -3,45 +3,16 @@ import pytest
 import torch
 import torch.distributed as distributed
 
-from ecgclip_core.model.clip import Clip
 from ecgclip_core.model.losses.info_nce import InfoNce
 from ecgclip_core.model.losses.multi_positive import MultiPositive
 from ecgclip_core.model.losses.sigmoid import Sigmoid
-from ecgclip_core.model.spec import Text
-from ecgclip_core.model.text_tower import new_text_tower
-from ecgclip_core.training.contrastive import ContrastiveTask, Pairs
-from ecgclip_core.training.examples import Windows
-from ecgclip_core.training.loop import DivergedError, fit, learning_rate, new_state
-from ecgclip_core.training.settings import Training
+from ecgclip_core.training.accumulation import in_parts
+from ecgclip_core.training.checkpoints import Checkpoints
+from ecgclip_core.training.loop import DivergedError, across_workers, fit, learning_rate, train_step
+from ecgclip_core.training.state import new_state
 from orchestrator.engine.folder import Folder
 from sweeps.presets import DEMO
-
-CPU = torch.device("cpu")
-WORDS = ["normal", "old inferior infarct", "left bundle branch block with a long tail", "flat t waves"]
-NO_DROPOUT = Text(name=None, pooling="mean", options={"hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0})
-
-
-def task_of(changes=None):
-    random = np.random.default_rng(0)
-    kinds = np.arange(32) % 4
-    tiles = random.integers(0, 100, (32, 12, 32, 75), dtype=np.uint8)
-    tiles[np.arange(32), kinds * 3] += 150
-    pairs = Pairs(Windows([tiles[:10], tiles[10:]], np.arange(32)), [WORDS[kind] for kind in kinds])
-    recipe = DEMO.recipe.changed(changes or {})
-    spec = recipe.spec()
-    torch.manual_seed(0)
-    text = new_text_tower(spec.text)
-    clip = Clip(spec, text.width, pretrained=False)
-    clip.text_tower = text
-    return ContrastiveTask(clip, recipe.loss, pairs, pairs)
-
-
-def settings(**changes):
-    return Training(**{"device": "cpu", "workers": 1, "epochs": 3, "batch_size": 16, "learning_rate": 3e-3} | changes)
-
-
-def same_weights(first, second):
-    return all(torch.equal(value, second.model.state_dict()[name]) for name, value in first.model.state_dict().items())
+from tests.core.training.tasks import CPU, NO_DROPOUT, WORDS, EveryMeeting, settings, task_of
 
 
 def test_info_nce_is_the_mean_of_two_cross_entropies():
@@ -68,14 +39,14 @@ def test_scoring_averages_crops_that_cover_the_window():
     torch.testing.assert_close(clip.embed_ecgs(signal), expected)
 
 
-def gradients(rank=0, count=1, folder=None):
+def gradients(rank=0, count=1, folder=None, parts=1):
     if count > 1:
         distributed.init_process_group("gloo", f"file://{folder}/rendezvous", rank=rank, world_size=count)
     found = {}
     for loss in ("InfoNce", "MultiPositive", "Sigmoid"):
         task = task_of({"encoder": DEMO.vit, "text": NO_DROPOUT, "loss": loss})
-        model = torch.nn.parallel.DistributedDataParallel(task.model) if count > 1 else task.model
-        model(task.batch(np.arange(3, 19).reshape(count, -1)[rank], np.random.default_rng(0))).backward()
+        model = across_workers(task.model)
+        model(task.batch(np.arange(3, 19), CPU), parts).backward()
         found |= {f"{loss} {name}": parameter.grad for name, parameter in task.model.named_parameters()}
     if count > 1:
         torch.save(found, f"{folder}/{rank}.pt")
@@ -83,38 +54,73 @@ def gradients(rank=0, count=1, folder=None):
     return found
 
 
+@pytest.mark.parametrize("parts", [2, 3, 16])
+def test_accumulated_gradients_are_those_of_the_whole_batch(parts):
+    torch.testing.assert_close(gradients(parts=parts), gradients(), rtol=1e-3, atol=1e-5)
+
+
+def test_accumulation_holds_the_activations_of_one_part():
+    def saved_bytes(parts):
+        task, sizes = task_of(), []
+        with torch.autograd.graph.saved_tensors_hooks(lambda one: sizes.append(one.nbytes) or one, lambda one: one):
+            task.model(task.batch(np.arange(32), CPU), parts)
+        return sum(sizes)
+
+    assert saved_bytes(4) < 0.3 * saved_bytes(1)
+
+
+def test_a_part_is_computed_again_with_its_dropout_and_counts_once_in_batch_norm():
+    def step(join):
+        torch.manual_seed(0)
+        model, inputs = (
+            torch.nn.Sequential(torch.nn.Linear(5, 7), torch.nn.BatchNorm1d(7), torch.nn.Dropout()),
+            torch.randn(12, 5),
+        )
+        join(model, lambda part: model(inputs[part])).square().logsumexp(0).sum().backward()
+        return [parameter.grad for parameter in model.parameters()], model.state_dict(), torch.get_rng_state()
+
+    held = step(lambda model, compute: torch.cat([compute(slice(start, start + 4)) for start in (0, 4, 8)]))
+    torch.testing.assert_close(step(lambda model, compute: in_parts(model, compute, 12, 3)), held)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_gradients_are_clipped_at_their_true_scale(precision):
+    task = task_of({"input": "Waveform", "encoder": DEMO.resnet1d})
+    training = settings(device="gpu", precision=precision, clip_norm=0.01)
+    state = new_state(task.model, training, CPU)
+    state.scaler = torch.amp.GradScaler("cpu", 64, enabled=precision == "fp16")
+    train_step(task.model, task.batch(np.arange(4), CPU), state, training)
+    assert torch.nn.utils.get_total_norm([one.grad for one in state.parameters()]) == pytest.approx(0.01, rel=1e-3)
+
+
+def test_max_steps_ends_within_an_epoch_with_the_schedule_run_out():
+    shares = []
+    state = fit(
+        task_of(), settings(batch_size=8, max_steps=6), CPU, watch=lambda progress: shares.append(progress.share)
+    )
+    assert [epoch["epoch"] for epoch in state.history] == [1, 2] and shares[-1] == 1
+    assert {int(moments["step"]) for moments in state.optimizer.state.values()} == {6}
+    assert state.optimizer.param_groups[0]["lr"] == learning_rate(settings(), 5, 6)
+    assert "6 steps or 3 epochs, whichever is shorter" in settings(max_steps=6).describe()
+
+
+def test_each_text_is_tokenised_once_for_training(monkeypatch):
+    task, seen = task_of(), []
+    tower, tokens = task.clip.text_tower, task.clip.text_tower.tokens
+    monkeypatch.setattr(tower, "tokens", lambda texts: (tower.training and seen.extend(texts)) or tokens(texts))
+    fit(task, settings(), CPU)
+    assert sorted(seen) == sorted(WORDS)
+
+
 @pytest.mark.slow
-def test_two_workers_give_the_gradients_of_one_on_the_same_global_batch(tmp_path, monkeypatch):
+@pytest.mark.parametrize("parts", [1, 2])
+def test_two_workers_give_the_gradients_of_one_on_the_same_global_batch(tmp_path, monkeypatch, parts):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    torch.multiprocessing.spawn(gradients, (2, tmp_path), 2)
+    torch.multiprocessing.spawn(gradients, (2, tmp_path, parts), 2)
     alone = gradients()
     assert alone["InfoNce clip.log_scale"].abs() > 1e-3
     for rank in range(2):
         torch.testing.assert_close(torch.load(tmp_path / f"{rank}.pt"), alone, rtol=1e-3, atol=1e-5)
-
-
-class UnpluggedError(Exception):
-    pass
-
-
-@pytest.mark.parametrize("damaged", [False, True])
-def test_a_resumed_run_ends_with_the_same_weights(tmp_path, damaged):
-    whole, resumed, shelf, shares = task_of(), task_of(), Folder.at(tmp_path), []
-    fit(whole, settings(), CPU)
-
-    def unplug(progress):
-        if progress.share > 0.7:
-            raise UnpluggedError
-
-    with pytest.raises(UnpluggedError):
-        fit(task_of(), settings(), CPU, shelf, unplug)
-    if damaged:
-        last = tmp_path / "epoch-00002.safetensors"
-        last.write_bytes(last.read_bytes()[:-100])
-    fit(resumed, settings(), CPU, shelf, lambda progress: shares.append(progress.share))
-    assert same_weights(whole, resumed)
-    assert shares[0] == pytest.approx(3 / 6 if damaged else 5 / 6)
-    assert shelf.names() == ["epoch-00002.safetensors", "epoch-00003.safetensors"]
 
 
 def test_the_best_epoch_is_kept_even_across_a_resume(tmp_path):
@@ -125,9 +131,10 @@ def test_the_best_epoch_is_kept_even_across_a_resume(tmp_path):
         return {"score": next(scores)}
 
     task.validate = validate
-    assert fit(task, settings(), CPU, Folder.at(tmp_path)).best_epoch() == 2
+    assert fit(task, settings(), CPU, EveryMeeting(Folder.at(tmp_path), 0)).best_epoch() == 2
     again = task_of()
-    fit(again, settings(), CPU, Folder.at(tmp_path))
+    again.validate = lambda: {"score": 0.5}
+    fit(again, settings(), CPU, Checkpoints(Folder.at(tmp_path)))
     assert task.clip.log_scale.item() == again.clip.log_scale.item() == seen[1] != seen[2]
 
 
