@@ -116,9 +116,10 @@ class RayNodes:
         )  # short, for sockets' paths; and no clash with a user's Ray
         self.client_env = self.env | {"RAY_ADDRESS": f"127.0.0.1:{self.port}"}
 
-    def _node(self, address, *options, cwd=None):
+    def _node(self, address, *options, cwd=None, env=None, prefix=()):
         ports = ["--dashboard-agent-listen-port", free_port(), "--min-worker-port", 0, "--max-worker-port", 0]
         command = [
+            *prefix,
             "ray",
             "start",
             "--block",
@@ -130,18 +131,18 @@ class RayNodes:
             *options,
         ]
         joins = {} if "--head" in options else {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1"}
-        node = self.start(command, env=self.env | joins, cwd=cwd)
+        node = self.start(command, env=self.env | joins | (env or {}), cwd=cwd)
         node.until(lambda: "--block" in node.output or "Ray runtime started" in node.output)
         return node
 
-    def head(self, *options, dashboard=False, cwd=None):
+    def head(self, *options, dashboard=False, **how):
         web = ["--dashboard-port", self.dashboard] if dashboard else ["--include-dashboard=false"]
         return self._node(
-            "127.0.0.1", "--head", "--port", self.port, "--ray-client-server-port", free_port(), *web, *options, cwd=cwd
+            "127.0.0.1", "--head", "--port", self.port, "--ray-client-server-port", free_port(), *web, *options, **how
         )
 
-    def node(self, *options):
-        return self._node("127.0.0.2", "--address", f"127.0.0.1:{self.port}", *options)
+    def node(self, *options, **how):
+        return self._node("127.0.0.2", "--address", f"127.0.0.1:{self.port}", *options, **how)
 
     def job(self, command, *arguments, cwd=None):
         return self.start(

@@ -15,7 +15,8 @@ from ecgclip_core.settings import Settings
 
 SMALL_FILES = ["*.json", "*.txt", "*.model", "*.jinja"]
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
-VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json", "*.model")
+VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json", "tekken.json", "*.model")
+READ_BYTES = ("ByT5Tokenizer", "CanineTokenizer", "PerceiverTokenizer")  # and so have no vocabulary
 NO_VOCABULARY = "the tokenizer's vocabulary"
 
 
@@ -55,6 +56,9 @@ def weight_files(folder: Path) -> list[Path]:
 
 
 def _has_vocabulary(folder: Path) -> bool:
+    options = folder / "tokenizer_config.json"
+    if options.is_file() and any(f'"{name}"'.encode() in options.read_bytes() for name in READ_BYTES):
+        return True
     return any(file.is_file() for pattern in VOCABULARIES for file in folder.glob(pattern))
 
 

@@ -184,6 +184,7 @@ class _Loop:
             state.epoch.checkpoint_seconds += self.count_time()
             if pause:
                 checkpoints.finish(strictly=True)
+                from_every_worker(None)  # the first to leave would get the one that is writing killed
                 raise PausedError
 
     def _validate(self, epoch: int) -> None:

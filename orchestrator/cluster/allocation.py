@@ -65,11 +65,12 @@ def interface_variables(address: str) -> dict[str, str]:
     return {"GLOO_SOCKET_IFNAME": names[0]} if names and "GLOO_SOCKET_IFNAME" not in os.environ else {}
 
 
-def join(nodes: list[str], head: str, environment: dict[str, str]) -> None:
+def join(nodes: list[str], head: str) -> None:
     """Starts Ray on the job's other nodes, and waits for them. `--overlap` gives each step all of its node's share."""
     import ray
 
     steps: dict[str, Any] = {}
+    environment = {name: value for name, value in os.environ.items() if name != "SLURM_GPUS"}  # that is the whole job's
     for node in nodes:
         options = ["--nodes=1", "--ntasks=1", f"--nodelist={node}", "--overlap", "--whole", "--cpu-bind=none"]
         command = ["srun", *options, "--export=ALL", sys.executable, "-m", __name__, head]

@@ -79,7 +79,7 @@ class RayCluster:
         if isinstance(job.step, DatasetStep):
             return partial(self._map, job, job.step, granted)
         if not isinstance(job.step, GroupStep):
-            return lambda: self._outcome("run_task", self._parcel(job), granted)
+            return lambda: self._outcome("run_task", f"{job.step.kind} {job.step.label}", self._parcel(job), granted)
         shape = replace(granted, memory=0)
         group = next((group for group in self._idle if group.needs == shape), None)
         if group:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import os
 import signal
+import sys
 import threading
 import time
 import traceback
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
     from orchestrator.cluster.node_checks import Finding, Wanted
     from orchestrator.cluster.tuning import Tuning
 
+MEMORY_SHARE = 0.95  # of a node's, for steps. A job that asked for all would wait for ever beside Tune's trials
 KEPT_WORKER_BYTES = 2 << 30  # a worker that has used more exits after its task, to give the memory back
 _importing = threading.Lock()  # Ray's libraries import each other in circles, which two threads can deadlock on
 
@@ -60,14 +62,16 @@ class Gateway:
 
     def machines(self) -> list[Needs]:
         resources = [node["Resources"] for node in working_nodes()]
-        return [Needs(1, int(r["CPU"]), int(r.get("GPU", 0)), int(r.get("memory", 0))) for r in resources]
+        return [
+            Needs(1, int(r["CPU"]), int(r.get("GPU", 0)), int(MEMORY_SHARE * r.get("memory", 0))) for r in resources
+        ]
 
-    def run_task(self, parcel: bytes, granted: Needs) -> Outcome | StepError:
+    def run_task(self, name: str, parcel: bytes, granted: Needs) -> Outcome | StepError:
         import ray
 
         task = self._exiting if granted.gpus or granted.memory > KEPT_WORKER_BYTES else self._kept
         options = {"num_cpus": granted.cpus, "num_gpus": granted.gpus, "memory": granted.memory}
-        return ray.get(task.options(**options).remote(parcel, "cuda" if granted.gpus else "cpu"))
+        return ray.get(task.options(name=name, **options).remote(parcel, "cuda" if granted.gpus else "cpu"))
 
     def run_dataset(self, blocks: list[Any], stages: bytes, granted: Needs, reporter: Reporter) -> Outcome:
         with _importing:
@@ -157,8 +161,9 @@ def serve(descriptor: int) -> None:
         except Exception as error:
             reply(number, None, error)
             return
-        for sign in (signal.SIGINT, signal.SIGTERM):  # the driver decides what they mean
-            signal.signal(sign, lambda *_: None)
+        # The driver decides what they mean. But a SIGTERM that comes here has also reached a private cluster.
+        signal.signal(signal.SIGINT, lambda *_: None)
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit() if gateway.session().private else None)
         answer(number, "session", ())
         while True:
             threading.Thread(target=answer, args=connection.recv(), daemon=True).start()

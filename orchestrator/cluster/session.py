@@ -127,6 +127,8 @@ def connect(code: list[str], scratch: Path, *, tuned: bool = True) -> Session:
         raise InputError(
             f"No Ray cluster answers at RAY_ADDRESS={address}. Start one, or unset it. ({error})"
         ) from None
+    if context.dashboard_url:  # without this, it hears of no Ray Train run
+        os.environ.setdefault("RAY_TRAIN_ENABLE_STATE_TRACKING", "1")
     if others:
-        allocation.join(others, context.address_info["gcs_address"], dict(os.environ))
+        allocation.join(others, context.address_info["gcs_address"])
     return Session(ray.get_runtime_context().get_node_id(), address is None, bool(context.dashboard_url))

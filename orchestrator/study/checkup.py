@@ -190,7 +190,8 @@ def _forecast_text(seconds: dict[Node, float], models: int, machines: Sequence[N
     wall_s = max(*seconds.values(), sum(seconds[node] / _at_once(one, machines) for node, one in needs.items()))
     which = f"{models} model{'s' if models > 1 else ''}"
     which = which if len(seconds) == models else f"{len(seconds)} of the {which}"
+    spent = f"{hours:,.1f} {unit} hours" if hours >= 1 else f"{60 * hours:.1f} {unit} minutes"
     return (
-        f"Training {which} takes about {hours:,.{1 if hours >= 1 else 2}f} {unit} hours, or {duration_text(wall_s)} on this cluster. "
+        f"Training {which} takes about {spent}, or {duration_text(wall_s)} on this cluster. "
         "Validation and scoring come on top."
     )

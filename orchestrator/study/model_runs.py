@@ -6,6 +6,7 @@ import json
 import math
 from collections.abc import Mapping, Sequence
 from functools import cache, partial
+from itertools import accumulate
 from typing import Any
 
 from ecgclip_core.signal.representation import TimeFrequency
@@ -32,6 +33,17 @@ COLLAPSED_SPREAD = 0.02  # of unit vectors
 
 def history_of(node: Node) -> list[dict[str, float]]:
     return (node.result.facts if node.result else node.progress).get("history", [])
+
+
+def _lasting_history(node: Node) -> list[dict[str, float]]:
+    """Epochs past the last checkpoint may be trained again, on a GPU to other values. MLflow cannot take a point back."""
+    history = history_of(node)
+    if node.result or node.state == "cancelled":
+        return history
+    ends_s = accumulate(epoch["seconds"] for epoch in history)
+    return [
+        epoch for epoch, end_s in zip(history, ends_s, strict=True) if end_s <= node.progress.get("saved", math.inf)
+    ]
 
 
 def collapsed(facts: Mapping[str, Any]) -> bool:
@@ -79,7 +91,9 @@ def run_of(node: Node, name: str, settings: Mapping[str, Any], **more: Any) -> R
         own["files"]["provenance.json"] = partial(_provenance, manifest)
     params = {key: setting_text(value) for key, value in settings.items()}
     more |= {key: values | more.get(key, {}) for key, values in own.items()}
-    return Run(key=run_key(node), name=name, status=status_of(node), params=params, history=history_of(node), **more)
+    return Run(
+        key=run_key(node), name=name, status=status_of(node), params=params, history=_lasting_history(node), **more
+    )
 
 
 class ModelRuns:

@@ -1,9 +1,11 @@
 import runpy
+import zipfile
 
 from ecgclip_core.data.files.read import find_ecgs, read_ecg
 from ecgclip_core.inference import from_pretrained, zero_shot
 from orchestrator.engine.bundle import bundled
 from orchestrator.engine.symbols import source_file, symbol_of
+from orchestrator.study.export import export_models
 from tests.bundles import loaded
 
 
@@ -59,3 +61,16 @@ def test_a_library_is_not_followed_wherever_it_is_installed(tmp_path, monkeypatc
         False,
         True,
     ]
+
+
+def test_ray_uploads_no_exported_weights_and_the_users_own_rules_stay(trained, tmp_path):
+    from ray._private.runtime_env.packaging import create_package
+
+    (tmp_path / "project/out").mkdir(parents=True)
+    (tmp_path / "project/out/.rayignore").write_text("notes.txt")
+    (tmp_path / "project/out/notes.txt").touch()
+    for _ in range(2):
+        export_models(trained.plan.store, trained.journal(), tmp_path / "project/out")
+    create_package(str(tmp_path / "project"), tmp_path / "upload.zip", include_gitignore=True)
+    names = zipfile.ZipFile(tmp_path / "upload.zip").namelist()
+    assert sorted(names) == ["out/.rayignore", "out/modeling_ecgclip.py", "out/requirements.txt"]

@@ -1,9 +1,12 @@
+import contextlib
 import shutil
 import sqlite3
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import polars as pl
+import psutil
 import pytest
 
 from ecgclip_core.data.cohort import SUPERCLASSES
@@ -11,12 +14,15 @@ from ecgclip_core.data.files.read import read_ecg
 from orchestrator.engine.store import Store
 from orchestrator.records import Model, StudyRecord
 from orchestrator.study.export import export_models
+from orchestrator.study.model_runs import run_of
 from orchestrator.tracking.load import load_study
 from orchestrator.tracking.run import Run, Snapshot
-from orchestrator.tracking.server import all_runs
+from orchestrator.tracking.server import all_runs, editing
+from orchestrator.tracking.shared_database import local_copy
 from orchestrator.tracking.sync import Sync
 from reports.build import write_report
 from sweeps.api import Manifest
+from tests.processes import statuses
 from tests.studies import QUICK, cell, one_model, run
 
 pytestmark = pytest.mark.slow
@@ -54,6 +60,40 @@ def test_a_study_comes_back_whole_from_mlflow_however_often_it_is_synced_or_move
     assert record.models[0].history["train_loss"] == tuple(
         (epoch["epoch"], epoch["train_loss"]) for epoch in model.history
     )
+
+
+def test_a_curve_is_logged_only_as_far_as_a_checkpoint_holds_it(trained):
+    node = next(node for node in trained.plan.nodes.values() if node.step.kind == "train")
+    progress = {"history": [{"epoch": epoch, "seconds": 2.0} for epoch in (1, 2, 3)], "saved": 4.5}
+    running = replace(node, result=None, state="running", progress=progress)
+    assert [epoch["epoch"] for epoch in run_of(running, "Model", {}).history] == [1, 2]
+
+
+@pytest.fixture
+def on_nfs(store, monkeypatch):
+    mounts = [SimpleNamespace(mountpoint=at, fstype=kind) for at, kind in (("/", "ext4"), (str(store.local), "nfs4"))]
+    monkeypatch.setattr(psutil, "disk_partitions", lambda all: mounts)
+    return store.local / "mlflow/mlflow.db"
+
+
+def test_on_nfs_no_lock_is_needed_and_what_the_ui_changes_is_kept(trained, store, on_nfs):
+    sync, snapshot = Sync(store, "demo"), trained.snapshot()
+    with contextlib.closing(sqlite3.connect(on_nfs)) as locking:
+        locking.execute("BEGIN EXCLUSIVE")
+        sync(snapshot, "running")
+    with contextlib.closing(sqlite3.connect(on_nfs)) as ui, ui:
+        ui.execute("INSERT INTO tags SELECT 'note', 'mine', run_uuid FROM runs WHERE name = 'Model'")
+    sync(snapshot, "finished")
+    assert statuses(on_nfs) == [("Model", "FINISHED"), ("one (demo)", "FINISHED")]
+    local_copy.cache_clear()  # as on another node
+    assert runs_in(Sync(store, "demo"))["Model"].data.tags["note"] == "mine"
+    assert load_study(store).tables[0].cells[0].value == snapshot.study.tables[0].cells[0].value
+
+    with pytest.raises(OSError, match="changed meanwhile"), editing(store):
+        for file, note in ((local_copy(on_nfs).file, "lost"), (on_nfs, "later")):
+            with contextlib.closing(sqlite3.connect(file)) as database, database:
+                database.execute("UPDATE tags SET value = ? WHERE key = 'note'", [note])
+    assert runs_in(Sync(store, "demo"))["Model"].data.tags["note"] == "later"
 
 
 def many(name, count, status="finished"):

@@ -35,7 +35,6 @@ GresTypes=gpu
 NodeName=first NodeAddr=10.77.0.1 CPUs=8 RealMemory=20000 Gres=gpu:2
 NodeName=second NodeAddr=10.77.0.2 CPUs=8 RealMemory=20000 Gres=gpu:2
 PartitionName=all Nodes=ALL Default=YES PriorityTier=1
-PartitionName=requeue Nodes=ALL PriorityTier=1 PreemptMode=REQUEUE
 PartitionName=urgent Nodes=ALL PriorityTier=9 PreemptMode=OFF
 """
 # As on Debian, each host's own name stands for 127.0.1.1.

@@ -54,7 +54,7 @@ def test_the_demo_cut_off_by_its_time_limit_ends_in_the_undisturbed_card(slurm, 
 def test_a_job_on_two_nodes_keeps_to_its_allocation_and_survives_pre_emption(slurm, tmp_path, generated):
     gpus = ["--set", "train.device=gpu", "--set", "train.precision=fp32", "--set", "train.epochs=60"]
     study = [documented_study(tmp_path), "--data", generated, "--preset", "demo", "--only", "zero-shot", *gpus]
-    allocation = ["--nodes=2", "--gres=gpu:1", "-c", 1, "--mem-per-cpu=6G"]
+    allocation = ["--nodes=2", "--gpus=2", "-c", 1, "--mem-per-cpu=6G"]
     job = Job(slurm, *study, "--store", "store", "--", *allocation, env={"ECGCLIP_PRETEND_GPUS": "1"})
     job.until(lambda: any(tmp_path.glob("store/work/train-*/progress.json")))
     slurm.run("sbatch", "--partition=urgent", "--nodes=2", "-c", 8, "--mem=1G", "--output=/dev/null", "--wrap=true")
@@ -65,7 +65,7 @@ def test_a_job_on_two_nodes_keeps_to_its_allocation_and_survives_pre_emption(slu
     assert len(manifest["facts"]["history"]) == 60
     assert statuses(tmp_path / "store/mlflow/mlflow.db") == [("Slopes", "FINISHED"), ("slopes (demo)", "FINISHED")]
 
-    doctor = ["srun", *allocation[1:], "ecgclip", "doctor", *study, "--store", "store"]
+    doctor = ["srun", "--gpus=1", *allocation[2:], "ecgclip", "doctor", *study, "--store", "store"]
     assert "the cluster has 1 GPUs and 1 CPUs" in slurm.run(*doctor, code=1, env={"ECGCLIP_PRETEND_GPUS": "1"})
 
 

@@ -180,3 +180,23 @@ def test_two_workers_killed_within_an_epoch_end_with_the_same_bits(tmp_path, mon
     for rank in range(2):
         whole, killed = (torch.load(tmp_path / f"{name}-{rank}.pt") for name in ("whole", "killed"))
         assert_same_bits(killed, (whole[0], 7))
+
+
+def pausing(rank, folder):
+    class Slow(Folder):
+        def writing(self, name):
+            time.sleep(1)
+            return super().writing(name)
+
+    distributed.init_process_group("gloo", f"file://{folder}/rendezvous", rank=rank, world_size=2)
+    with pytest.raises(PausedError):
+        checkpoints = Checkpoints(Slow(str(folder / "work")))
+        fit(task_of(CHANGES), TRAINING.changed({"workers": 2}), CPU, checkpoints, pause=lambda: rank == 0)
+    assert len(list(folder.glob("work/epoch-*"))) == 1
+
+
+@pytest.mark.slow
+def test_no_worker_leaves_a_pause_before_the_checkpoint_is_whole(tmp_path, monkeypatch):
+    """Ray Train kills all workers once one has raised."""
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    torch.multiprocessing.spawn(pausing, (tmp_path,), 2)
