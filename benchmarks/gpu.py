@@ -28,7 +28,7 @@ from benchmarks import untrained_models
 from benchmarks.checkpointing import checkpoint_costs, published_size
 from benchmarks.miniatures import NARROW, PHRASES, Miniature, contrastive, miniatures, signals_mv
 from benchmarks.timing import Row, timed
-from ecgclip_core.errors import InputError
+from ecgclip_core.errors import InputError, PausedError
 from ecgclip_core.explain.bertscore import bert_scores
 from ecgclip_core.explain.chat import Request
 from ecgclip_core.explain.chats.local_model import LocalModel
@@ -46,7 +46,7 @@ from ecgclip_core.signal.representations.spectrogram import Spectrogram
 from ecgclip_core.training import feeding
 from ecgclip_core.training.checkpoints import Checkpoints
 from ecgclip_core.training.contrastive import ContrastiveTask
-from ecgclip_core.training.loop import PausedError, Task, fit, train_step
+from ecgclip_core.training.loop import Task, fit, train_step
 from ecgclip_core.training.rehearsal import rehearse
 from ecgclip_core.training.settings import Training
 from ecgclip_core.training.state import new_state

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import os
+import re
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -16,7 +17,7 @@ import numpy as np
 from ecgclip_core.data.cohort import SPLITS, Split
 from ecgclip_core.data.opening import open_cohort
 from ecgclip_core.data.source import Source, source_at
-from ecgclip_core.errors import InputError
+from ecgclip_core.errors import DataAbsentError, InputError
 from ecgclip_core.signal.cleaning import Signal
 from ecgclip_core.signal.representation import Representation
 from orchestrator.cluster.datasets import blocks_of
@@ -60,20 +61,29 @@ def montages(
     """
     if split is not None and split not in SPLITS:
         raise InputError(f'There is no split "{split}". Choose {", ".join(SPLITS)}, or None for all records.')
-    if not isinstance(input, Representation):
-        raise InputError(f"The input must be a representation such as Scalogram(), not {input!r}.")
+    for name, value, kinds, example in (
+        ("cohort", cohort, (Source, str, Path), "a source such as PtbXl(), or a path"),
+        ("input", input, Representation, "a representation such as Scalogram()"),
+        ("signal", signal, (Signal, type(None)), "settings such as Signal(rate_hz=500)"),
+    ):
+        if not isinstance(value, kinds):
+            raise InputError(f"The {name} must be {example}, not {value!r}.")
     signal, data = signal or Signal(), data or os.environ.get("ECGCLIP_DATA")
     input.check(signal)
     store = Store()
-    records = open_cohort(
-        cohort if isinstance(cohort, Source) else source_at(Path(cohort)),
-        Path(data).expanduser().absolute() if data else None,
-        rate_hz=signal.rate_hz,
-        window_s=signal.window_s,
-        splits=[split] if split else SPLITS,
-        accept_partial=accept_partial,
-        cache_dir=store.local / "cache" if store.exists else None,
-    ).records
+    try:
+        records = open_cohort(
+            cohort if isinstance(cohort, Source) else source_at(Path(cohort)),
+            Path(data).expanduser().absolute() if data else None,
+            rate_hz=signal.rate_hz,
+            window_s=signal.window_s,
+            splits=[split] if split else SPLITS,
+            accept_partial=accept_partial,
+            cache_dir=store.local / "cache" if store.exists else None,
+        ).records
+    except DataAbsentError as error:  # it advises the command line's flags
+        text = re.sub("--accept-partial .+", "accept_partial=True", str(error))
+        raise DataAbsentError(text.replace("--data DIR", "data=DIR").replace("--data", "data")) from None
     if records.is_empty():
         raise InputError(
             f"The cohort has no usable records in the split {split}. `ecgclip data check` shows its splits."

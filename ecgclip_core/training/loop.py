@@ -19,6 +19,7 @@ import torch
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
+from ecgclip_core.errors import PausedError
 from ecgclip_core.training.checkpoints import Checkpoints
 from ecgclip_core.training.settings import Training
 from ecgclip_core.training.state import Epoch, TrainingState, copy_to_host, new_state
@@ -48,10 +49,6 @@ class Progress:
 
 class DivergedError(ArithmeticError):
     pass
-
-
-class PausedError(Exception):
-    """Training was asked to pause, and its last step is in a checkpoint."""
 
 
 def learning_rate(training: Training, step: int, steps: int) -> float:

@@ -18,7 +18,7 @@ ENOUGH_S = 10
 
 
 def rehearse(task: Task, training: Training, device: torch.device) -> dict[str, float]:
-    """The seconds of one step and of all. The first step is slow, and counts only if there is no time for a second."""
+    """The seconds of one step and of all. The first step is slow, and does not count."""
     state = new_state(task.model, training, device)
     for group in state.optimizer.param_groups:
         group["lr"] = 0.0  # a rate that diverges fails its own model later, not the study now
@@ -31,7 +31,7 @@ def rehearse(task: Task, training: Training, device: torch.device) -> dict[str, 
             raise ArithmeticError(f"The loss is {loss} before any training. Try train.precision=bf16 or fp32.")
         if device.type == "cuda" and step == 0:
             torch.cuda.reset_peak_memory_stats(device)  # cuDNN has tried algorithms with as much memory as it found
-        elif sum(seconds) > ENOUGH_S:
+        if step and sum(seconds) > ENOUGH_S:
             break
-    step_s = float(np.median(seconds[1:] or seconds))
+    step_s = float(np.median(seconds[1:]))
     return {"step_seconds": step_s, "seconds": step_s * training.schedule(task.size, rank_and_count()[1])[2]}

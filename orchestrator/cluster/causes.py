@@ -6,7 +6,7 @@ import errno
 import re
 import traceback
 
-from ecgclip_core.errors import InputError
+from ecgclip_core.errors import InputError, PausedError
 from orchestrator.engine.folder import is_passing
 from orchestrator.engine.outcome import StepError
 
@@ -62,6 +62,8 @@ def is_lost_peer(error: StepError) -> bool:
 def step_error(error: Exception) -> StepError:
     """For an error that a step's own code raised."""
     text, trace = f"{type(error).__name__}: {error}", "".join(traceback.format_exception(error))
+    if isinstance(error, PausedError):
+        return StepError("It was paused.", trace, "paused")
     if isinstance(error, InputError):
         return StepError(str(error), trace)
     if re.search(r"(CUDA|GPU|Cuda).*out of memory|CU(BLAS|DNN)_STATUS_ALLOC_FAILED", text):

@@ -16,14 +16,16 @@ from typing import Any
 
 import cloudpickle
 
+from ecgclip_core.errors import InputError
 from ecgclip_core.model.hub import HubModel
 from orchestrator.cluster.datasets import blocks_of
+from orchestrator.cluster.interruption import SIGNAL_DELAY_S
 from orchestrator.cluster.link import Link
 from orchestrator.cluster.quiet import Log, chatter_to
 from orchestrator.cluster.remote import Parcel
 from orchestrator.cluster.session import Session, prepare_environment, snapshot
 from orchestrator.cluster.supply import Origin
-from orchestrator.engine.outcome import Outcome, StepError
+from orchestrator.engine.outcome import ClusterLostError, Outcome, StepError
 from orchestrator.engine.placement import fits_one_machine
 from orchestrator.engine.step import DatasetStep, GroupStep, Job, Needs
 from orchestrator.engine.store import Store
@@ -126,4 +128,9 @@ def ray_cluster(store: Store, user_modules: Iterable[str] = ()) -> Iterator[RayC
         contextlib.closing(Link(log)) as link,
     ):
         code = snapshot(user_modules, Path(scratch, "code"))
-        yield RayCluster(link, link.submit("connect", code, Path(scratch), store.work).result())
+        try:
+            yield RayCluster(link, link.submit("connect", code, Path(scratch), store.work).result())
+        except (ClusterLostError, StepError) as error:
+            time.sleep(SIGNAL_DELAY_S)
+            cause = error.cause if isinstance(error, StepError) else error
+            raise InputError(f"The study could not start: {cause}") from None

@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from types import FrameType
 
+SIGNAL_DELAY_S = 1  # a signal to all of a job's processes may end Ray before it reaches the driver
+
 
 @dataclass
 class Interruption:

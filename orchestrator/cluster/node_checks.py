@@ -77,8 +77,8 @@ def _models(origin: Origin) -> Result:
         copied = supply(origin.folders, origin)
     except InputError as error:
         return "pretrained models", "problem", str(error)
-    detail = f"It got {', '.join(copied)} from the driver." if copied else f"It has all {len(origin.folders)}."
-    return "pretrained models", "ok", detail
+    names = ", ".join(copied or sorted(model.repository for model in origin.folders))
+    return "pretrained models", "ok", f"It got {names} from the driver." if copied else f"It has {names}."
 
 
 def _shared_memory(gpus: int) -> Iterator[Result]:

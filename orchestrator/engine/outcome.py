@@ -10,7 +10,8 @@ from orchestrator.engine.step import Facts
 
 # "step": its own code failed, and would fail again. "passing": a worker, a node or the store went away.
 # "memory" and "gpu memory": there was too little, which may be the doing of the steps beside it.
-Fault = Literal["step", "passing", "memory", "gpu memory"]
+# "paused": it was asked to, and has written a checkpoint.
+Fault = Literal["step", "passing", "memory", "gpu memory", "paused"]
 
 
 class StepError(Exception):

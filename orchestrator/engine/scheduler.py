@@ -70,7 +70,7 @@ class Scheduler:
         self.waiting: dict[Node, None] = {}
         self.running: dict[Node, _Running] = {}
         self._finished: queue.SimpleQueue[tuple[Node, Outcome | BaseException]] = queue.SimpleQueue()
-        self._pausing: list[_Running] = []
+        self._pausing: dict[Node, _Running] = {}
         self._losses: dict[Node, tuple[int, float]] = {}
         self._homeless_since: dict[Node, float] = {}
 
@@ -108,21 +108,29 @@ class Scheduler:
     def stop(self) -> None:
         """Gives up on what is running, and asks training to write a checkpoint first."""
         for node, running in list(self.running.items()):
-            if isinstance(node.step, GroupStep) and not running.cancelled and running.thread.is_alive():
+            if isinstance(node.step, GroupStep) and not running.cancelled:
                 with contextlib.suppress(OSError):
                     running.job.reporter.give("pause")
                     if running.job.work.read_json(PROGRESS):  # else it has taken no step yet
-                        self._pausing.append(running)
+                        self._pausing[node] = running
             self._end(node, "stopped")
         self.waiting.clear()
 
     def await_checkpoints(self, patience_s: float, say: Callable[[str], None]) -> None:
-        """After `stop`."""
-        deadline = time.monotonic() + patience_s
-        if any(running.thread.is_alive() for running in self._pausing):
-            say("Saving checkpoints. Ctrl-C leaves without them.")
-        for running in self._pausing:
-            running.thread.join(max(deadline - time.monotonic(), 0))
+        """After `stop`. A model that ends meanwhile is kept."""
+        deadline, unsaved = time.monotonic() + patience_s, dict(self._pausing)
+        if self._pausing:
+            say("Waiting for models to write checkpoints. Ctrl-C leaves without them.")
+        with contextlib.suppress(queue.Empty):
+            while self._pausing:
+                node, outcome = self._finished.get(timeout=max(deadline - time.monotonic(), 0))
+                running = self._pausing.pop(node, None)
+                if running and isinstance(outcome, Outcome):
+                    self._commit(node, running, outcome)
+                if node.result or (isinstance(outcome, StepError) and outcome.fault == "paused"):
+                    unsaved.pop(node, None)
+        for node in unsaved:
+            say(f"{node.name} wrote no new checkpoint, and will resume from its last, if it has one.")
 
     def _end(self, node: Node, state: Any, cause: str = "") -> None:
         self.waiting.pop(node, None)
@@ -219,18 +227,14 @@ class Scheduler:
         thread.start()
 
     def _conclude(self, node: Node, outcome: Outcome | BaseException) -> None:
+        if isinstance(outcome, ClusterLostError):
+            self._finished.put((node, outcome))  # for `await_checkpoints`
+            raise outcome
         running = self.running[node]
         running.thread.join()
         _read_progress(node, running)
-        if isinstance(outcome, ClusterLostError):
-            raise outcome
         if isinstance(outcome, Outcome):
-            self.demand.learn(node.step, outcome.peak)
-            try:
-                node.result = self.store.commit(node.id, running.job.output, self._manifest(node, running, outcome))
-                self._end(node, "done")
-            except OSError as error:
-                self._fail(node, error)
+            self._commit(node, running, outcome)
         elif running.cancelled:
             with contextlib.suppress(OSError):  # its progress stays on record; its checkpoints would only fill the disk
                 for name in set(running.job.work.names()) - {"stamp.json", PROGRESS}:
@@ -240,6 +244,14 @@ class Scheduler:
             self._retry(node, running, outcome)
         else:
             self._fail(node, outcome)
+
+    def _commit(self, node: Node, running: _Running, outcome: Outcome) -> None:
+        self.demand.learn(node.step, outcome.peak)
+        try:
+            node.result = self.store.commit(node.id, running.job.output, self._manifest(node, running, outcome))
+            self._end(node, "done")
+        except OSError as error:
+            self._fail(node, error)
 
     def _retry(self, node: Node, running: _Running, error: StepError) -> None:
         losses, furthest = self._losses.get(node, (0, 0))

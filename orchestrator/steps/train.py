@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from ecgclip_core.model.text_tower import FeatureTable, TextTower
     from ecgclip_core.training.contrastive import ContrastiveTask
 
+TEXT_HEAD_BYTES = 2_000_000  # on a frozen tower. A tiny tower from scratch is smaller
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Train(FitStep):
@@ -100,7 +102,8 @@ class Train(FitStep):
     def trained_bytes(self) -> int:
         if self.init_from:
             return self.init_from.stat().st_size
-        return encoder_bytes(self.spec) + pretrained_bytes([] if self.features else self.spec.text.loads())
+        text_bytes = pretrained_bytes([] if self.features else self.spec.text.loads())
+        return encoder_bytes(self.spec) + (text_bytes or TEXT_HEAD_BYTES)
 
     def pace(self) -> tuple[Any, float]:
         spec = self.spec

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import secrets
 import shutil
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -10,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ecgclip_core.errors import InputError
+from orchestrator.cluster.allocation import in_job
 from orchestrator.cluster.execution import RayCluster
 from orchestrator.cluster.node_checks import STUDY, TOKEN, Finding, Wanted
 from orchestrator.engine.demand import Demand
@@ -80,10 +82,12 @@ class Checkup:
                 if needs.gpus:
                     wanted = f"{needs.workers * needs.gpus} GPUs and {wanted}"
                     one += f" --set train.accumulate={needs.workers}" if needs.workers > 1 else ""
-                advice = (
-                    f"Without GPUs, use --preset cpu. With one device, use {one}. "
-                    "If the cluster grows on demand, use --wait-for-resources."
-                )
+                advice = "Without GPUs, use --preset cpu. " if needs.gpus and not gpus else ""
+                advice += f"With one device, use {one}. " if needs.workers > 1 else ""
+                if in_job():
+                    advice += "Ask SLURM for more with --gpus-per-node and --cpus-per-task."
+                else:
+                    advice += "If the cluster grows on demand, use --wait-for-resources."
                 yield Finding(STUDY, "cluster", "problem", f'"{node.name}" needs {wanted}, but {has}. {advice}')
                 return
         yield Finding(STUDY, "cluster", "ok", f"On {len(machines)} node{'' if len(machines) == 1 else 's'}, {has}.")
@@ -113,8 +117,8 @@ class Checkup:
         started = set(self.store.work.names())
         held = sum(sum((self.store.work / node.id).sizes().values()) for node in self.nodes if node.id in started)
         detail = (
-            f"This run will write about {results / 1e6:,.0f} MB of results to {self.store.root}, and up to "
-            f"{work / 1e6:,.0f} MB of checkpoints at a time. {free / 1e6:,.0f} MB are free."
+            f"This run will write about {math.ceil(results / 1e6):,} MB of results to {self.store.root}, and up to "
+            f"{math.ceil(work / 1e6):,} MB of checkpoints at a time. {free / 1e6:,.0f} MB are free."
         )
         if results + max(work - held, 0) > free:
             advice = "Make room, for instance with `ecgclip gc`, or name another --store."

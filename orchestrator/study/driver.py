@@ -12,7 +12,7 @@ from typing import Protocol
 from ecgclip_core.errors import InputError
 from ecgclip_core.settings import suggestion
 from orchestrator.cluster.execution import RayCluster, ray_cluster
-from orchestrator.cluster.interruption import Interruption, interruptible
+from orchestrator.cluster.interruption import SIGNAL_DELAY_S, Interruption, interruptible
 from orchestrator.cluster.node_checks import STUDY, Finding
 from orchestrator.engine.demand import Demand
 from orchestrator.engine.identity import user_modules
@@ -30,8 +30,8 @@ from orchestrator.study.program import Program
 from orchestrator.study.recorder import Recorder
 
 CHECKPOINT_PATIENCE_S = 120
-SIGNAL_DELAY_S = 1  # a signal to all of a job's processes may end Ray before it reaches the driver
 OUT_OF_TIME = "--max-hours has passed"
+
 Compile = Callable[[Plan, Cohorts], Program]
 
 
@@ -153,7 +153,8 @@ def _drive(
         scheduler.stop()
         recorder.end(early=reason != "")  # before waiting, since whoever sent a signal may soon kill
         display.progress(scheduler)
-    scheduler.await_checkpoints(CHECKPOINT_PATIENCE_S, display.say)
+    if not recorder.lease.lost:
+        scheduler.await_checkpoints(CHECKPOINT_PATIENCE_S, display.say)
     return reason
 
 

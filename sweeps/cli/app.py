@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import inspect
+import re
 import runpy
 import sys
 from functools import partial
@@ -70,11 +71,11 @@ def run(context: typer.Context) -> None:
 def doctor(context: typer.Context) -> None:
     """Check that each node can run a study, and forecast its memory and hours.
 
-    Usage: ecgclip doctor [STUDY] [STUDY'S OPTIONS]
+    Usage: ecgclip doctor [STUDY] [STUDY'S OPTIONS] [--json]
     """
     from sweeps.cli import invocation, preparation
 
-    invocation.ACTION.set(invocation.Action(preparation.doctor))
+    invocation.ACTION.set(invocation.Action("doctor", preparation.doctor))
     _run_file(context.args, doctor.__doc__)
 
 
@@ -91,7 +92,7 @@ def download(context: typer.Context) -> None:
     own = argparse.ArgumentParser("ecgclip download", add_help=False, allow_abbrev=False)
     own.add_argument("--url", default=PHYSIONET)
     options, arguments = own.parse_known_args(context.args)
-    invocation.ACTION.set(invocation.Action(partial(preparation.download, options.url), creates_data=True))
+    invocation.ACTION.set(invocation.Action("download", partial(preparation.download, options.url), creates_data=True))
     _run_file(arguments, download.__doc__)
 
 
@@ -108,7 +109,10 @@ def slurm(context: typer.Context) -> None:
     from sweeps.cli.slurm import submit
 
     end = [*context.args, "--"].index("--")
-    invocation.ACTION.set(invocation.Action(partial(submit, context.args[end + 1 :])))
+    for word in context.args[:end]:
+        if re.match(r"--(time|partition|nodes|account|gres|gpus|cpus|mem|qos)|-[tpNAGc]", word):
+            raise InputError(f'Options of sbatch come after "--", as in: ecgclip slurm STUDY --data DIR -- {word}')
+    invocation.ACTION.set(invocation.Action("slurm", partial(submit, context.args[end + 1 :])))
     _run_file(context.args[:end], slurm.__doc__)
 
 

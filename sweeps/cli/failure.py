@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import signal
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -16,6 +17,7 @@ BAD_INPUT = 2
 
 def reporting_errors(app: Callable[[], Any]) -> None:
     collect_rarely()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it tidies up as after Ctrl-C
     try:
         app()
     except Exception as error:

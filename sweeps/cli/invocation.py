@@ -65,6 +65,7 @@ class Invocation:
 
 @dataclass(frozen=True)
 class Action:
+    command: str
     perform: Callable[[Invocation], None]
     creates_data: bool = False
 

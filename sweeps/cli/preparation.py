@@ -9,7 +9,7 @@ from itertools import groupby
 import typer
 
 from ecgclip_core.data.published import Published
-from ecgclip_core.errors import DataAbsentError
+from ecgclip_core.errors import InputError
 from ecgclip_core.model.hub import HubModel
 from orchestrator.engine.plan import Plan
 from orchestrator.engine.redaction import redacted
@@ -44,7 +44,7 @@ def download(url: str, invocation: Invocation) -> None:
         plan, cohorts, failure = Plan(store), Cohorts(options, store.local / "cache", say), None
         try:
             program = invocation.compile_(plan, cohorts)
-        except DataAbsentError as error:
+        except InputError as error:
             failure = error
         absent = {key: found for key, found in cohorts.opened.items() if isinstance(found[1], Exception)}
         lacking = {
@@ -63,7 +63,7 @@ def download(url: str, invocation: Invocation) -> None:
     if failure and not lacking:
         raise failure
     if failure:
-        say("What else the study needs can be told once that is there.")
+        say(f"What else the study needs cannot be told yet: {failure}")
         return
     plan.to_run([*program.targets, *program.upcoming()])
     models = {model for node in plan.nodes.values() for model in node.step.loads() if isinstance(model, HubModel)}

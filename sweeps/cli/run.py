@@ -44,6 +44,7 @@ def _flag(help_: str, metavar: str | None = None, *names: str, **more: Any) -> A
 
 def main(declare: Callable[[Preset], Study | Search | Declared]) -> None:
     """Reads the command line, calls `declare` with the chosen preset, and runs the study that it returns."""
+    action = invocation.ACTION.get()
 
     def command(
         data: Annotated[Path | None, _flag("The folder with PTB-XL and Chapman.", "DIR", envvar="ECGCLIP_DATA")] = None,
@@ -80,7 +81,6 @@ def main(declare: Callable[[Preset], Study | Search | Declared]) -> None:
     ) -> None:
         terminal = Terminal(sys.stderr if as_json else sys.stdout)
         chosen, opened = invocation.chosen_preset(preset, has_data=bool(data or cohort)), Store(store)
-        action = invocation.ACTION.get()
         if data and not data.expanduser().is_dir() and not (action and action.creates_data):
             raise InputError(
                 f"The data folder {data} does not exist. Fetch PTB-XL: ecgclip data fetch ptb-xl --data {data}"
@@ -92,6 +92,8 @@ def main(declare: Callable[[Preset], Study | Search | Declared]) -> None:
         recipe = recipe.changed({"cohort": source_at(cohort)}) if cohort else recipe
         study = declare(replace(chosen, recipe=recipe.starting_from(init_from) if init_from else recipe))
         if not data and not study.base.cohort.private and not cohort:
+            if action and action.creates_data:
+                raise InputError("There is no folder to download into. Give --data DIR or set ECGCLIP_DATA.")
             if chosen.name != "demo":
                 raise InputError(
                     f"The preset {chosen.name} needs real ECGs. Name their folder with --data DIR or ECGCLIP_DATA."
@@ -150,7 +152,7 @@ def main(declare: Callable[[Preset], Study | Search | Declared]) -> None:
     command.__doc__ = sys.modules[declare.__module__].__doc__
     app = typer.Typer(**PLAIN)
     app.command()(command)
-    reporting_errors(app)
+    reporting_errors(partial(app, prog_name=f"ecgclip {action.command}") if action else app)
 
 
 def _compiler(

@@ -71,6 +71,32 @@ def _resources(steps: Sequence[Step]) -> dict[str, object]:
     return found | ({"--gpus-per-node": gpus} if gpus else {})
 
 
+def _number(lines: Sequence[str], pattern: str) -> int | None:
+    """The count in the last such option. A kind of GPU may stand before it, or alone for one."""
+    values = [found[1] for line in lines if (found := re.fullmatch(f"(?:{pattern})[= :]?(\\S*)", line))]
+    if not values:
+        return None
+    count = re.search(r"(?:^|[:-])(\d+)$", values[-1].partition(",")[0])
+    return int(count[1]) if count else 1
+
+
+def _refuse_too_small(steps: Sequence[Step], lines: Sequence[str]) -> None:
+    """As far as the options tell. The job checks again, against what it really gets."""
+    nodes = _number(lines, "--nodes|-N") or 1
+    gpus_each = _number(lines, r"--gpus-per-node|--gres[= ](?:\S*,)?gpu")
+    gpus = _number(lines, "--gpus(?=[= ])|-G") or (gpus_each and gpus_each * nodes)
+    cpus_each, tasks = _number(lines, "--cpus-per-task|-c"), _number(lines, "--ntasks-per-node")
+    cpus = cpus_each * tasks * nodes if cpus_each and tasks else None
+    for step in steps:
+        needs = step.needs()
+        for there, each, what in ((gpus, needs.gpus, "GPUs"), (cpus, needs.cpus, "CPUs")):
+            if there and there < needs.workers * each:
+                raise InputError(
+                    f'"{step.label}" needs {needs.workers * each} {what}, but the job asks for {there}. '
+                    "Ask for more, or train with fewer workers, as with --set train.workers=1."
+                )
+
+
 def batch_script(name: str, steps: Sequence[Step], options: Sequence[str], folder: Path, command: list[str]) -> str:
     given = _directives(options)
     for pattern, reason in REFUSED.items():
@@ -83,7 +109,8 @@ def batch_script(name: str, steps: Sequence[Step], options: Sequence[str], folde
         for option, value in defaults.items()
         if not any(re.match(FAMILIES[option], line) for line in given)
     ]
-    lines = ["#!/bin/bash", *(f"#SBATCH {line}" for line in (*_directives(own), *given)), "", "unset RAY_ADDRESS"]
+    _refuse_too_small(steps, directives := [*_directives(own), *given])
+    lines = ["#!/bin/bash", *(f"#SBATCH {line}" for line in directives), "", "unset RAY_ADDRESS"]
     lines += [f"export {one}={shlex.quote(os.environ[one])}" for one in KEPT_VARIABLES if one in os.environ]
     return "\n".join([*lines, f"cd {shlex.quote(os.getcwd())} || exit", f"exec {shlex.join(command)}", ""])
 
@@ -103,7 +130,8 @@ def submit(sbatch_options: Sequence[str], invocation: Invocation) -> None:
     plan, program, to_run = planned(invocation.compile_, store, options, invocation.terminal)
     steps = [node.step for node in (*to_run, *plan.to_run(program.upcoming()))]
     name, folder = f"{program.name}-{options.preset}", store.local / "slurm"
-    command = [sys.executable, "-P", "-m", "orchestrator.cluster.batch_job", store.root.root, sys.executable, *sys.argv]
+    study = [sys.executable, *(word for word in sys.argv if word != "--dry-run")]
+    command = [sys.executable, "-P", "-m", "orchestrator.cluster.batch_job", store.root.root, *study]
     script = batch_script(name, steps, sbatch_options, folder, command)
     for source, cohort in program.cohorts.opened.values():
         if isinstance(cohort, Exception):

@@ -11,7 +11,9 @@ from orchestrator.engine import folder, scheduler
 from orchestrator.engine.demand import Peak
 from orchestrator.engine.outcome import Outcome, StepError
 from orchestrator.engine.placement import place, room_for, within_memory
+from orchestrator.engine.plan import Plan
 from orchestrator.engine.step import GroupStep, Needs
+from orchestrator.engine.store import Store
 from tests.orchestrator.toy_steps import Add, chain, ran
 from tests.studies import InProcess
 
@@ -187,3 +189,28 @@ def test_neither_progress_that_cannot_be_written_nor_a_stale_handle_fails_a_step
     monkeypatch.setattr(folder, "PAUSES_S", (0, 0, 0))
     assert ran(tmp_path, last := chain())[0].node(last).result.facts == {"total": 1.75}
     assert len(errors) < failures
+
+
+@pytest.mark.parametrize(
+    ("fault", "state", "words"), [("paused", "stopped", 1), ("passing", "stopped", 2), (None, "done", 1)]
+)
+def test_a_stop_keeps_a_model_that_ends_meanwhile_and_says_if_no_checkpoint_came(tmp_path, fault, state, words):
+    class Pausing(InProcess):
+        def execute(self, job):
+            while job.reporter.order != "pause":
+                job.report(0.5, {}, now=True)
+                time.sleep(0.01)
+            job.reporter.close()
+            time.sleep(0.2)
+            if fault:
+                raise StepError("", "", fault)
+            return Outcome({}, 0, "")
+
+    plan, said = Plan(Store(tmp_path)), []
+    driven = scheduler.Scheduler(plan.store, Pausing(), {}, lambda node: None)
+    driven.add([node := plan.node(*models(1, gpus=0))])
+    while not node.progress:
+        driven.tick(0.01)
+    driven.stop()
+    driven.await_checkpoints(60, said.append)
+    assert (node.state, len(said), plan.store.result(node.id) is not None) == (state, words, state == "done")

@@ -31,14 +31,15 @@ def mirror(generated, tmp_path, monkeypatch):
 
 
 def test_one_command_fetches_every_cohort_at_every_rate_that_the_study_reads(mirror, tmp_path):
-    def output(command, *more, code=0):
+    def output(command, *more, study="ablations", code=0):
         options = ["--data", tmp_path / "ecg", "--preset", "demo", "--store", tmp_path / "store"]
-        done = subprocess.run([BIN / "ecgclip", command, "ablations", *options, *more], capture_output=True, text=True)
+        done = subprocess.run([BIN / "ecgclip", command, study, *options, *more], capture_output=True, text=True)
         assert done.returncode == code, done.stdout + done.stderr
         return done.stdout + done.stderr
 
     assert "To fetch: ptb-xl at 100 Hz" in output("download", "--dry-run") and not (tmp_path / "ecg").exists()
-    assert output("download", "--url", mirror).count("Fetching ") == 3
+    assert "Fetching ptb-xl at 100 Hz" in output("download", "--url", mirror, study="language")
+    assert output("download", "--url", mirror).count("Fetching ") == 2
     assert "absent" not in output("run", "--dry-run")
     again = output("download")
     assert "Fetching" not in again and "All that the study needs is here" in again

@@ -1,3 +1,4 @@
+import contextlib
 import subprocess
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from orchestrator.cluster.batch_job import _is_getting_on, duration_s
 from orchestrator.engine.store import Store
 from sweeps.cli.slurm import batch_script
 from tests.orchestrator.toy_steps import Add, chain, ran
+from tests.processes import BIN
 
 
 def script(*options, command=("true",)):
@@ -58,3 +60,30 @@ def test_a_job_gives_up_after_three_allocations_that_get_no_further(tmp_path):
     ran(tmp_path, chain())
     assert [_is_getting_on(store, "7") for _ in range(4)] == [True, True, True, False]
     assert [duration_s(text) for text in ("2-03:04:05", "00:01:00", "UNLIMITED")] == [183_845, 60, float("inf")]
+
+
+@pytest.mark.parametrize(
+    ("options", "fits"),
+    [
+        (["--gres=gpu:1"], False),
+        (["--gres", "gpu:a100:1", "--nodes=2"], True),
+        (["--gres=gpu:a100"], False),
+        (["--gpus-per-node=1", "-N", "2"], True),
+        (["--gpus=1", "--nodes=2"], False),
+        (["-G", "v100:2"], True),
+        (["-c1"], False),
+        (["--cpus-per-task=1", "--ntasks-per-node=2"], True),
+        (["-c", "1", "--nodes=1-4"], True),
+    ],
+)
+def test_a_job_too_small_for_its_largest_step_is_refused_before_the_queue(options, fits):
+    with contextlib.nullcontext() if fits else pytest.raises(InputError, match="needs 2"):
+        script(*options)
+
+
+@pytest.mark.slow
+def test_a_dry_run_prints_the_script_that_would_be_submitted(generated, tmp_path):
+    command = [BIN / "ecgclip", "slurm", "--data", generated, "--preset", "demo", "--store", tmp_path, "--dry-run"]
+    printed = subprocess.check_output([*command, "--", "--time=5"], text=True)
+    assert "#SBATCH --time=5" in printed and "--dry-run" not in printed
+    assert 'after "--"' in subprocess.run([*command, "--time=5"], capture_output=True, text=True).stderr

@@ -129,7 +129,11 @@ def test_a_killed_worker_and_controller_ctrl_c_and_a_truncated_checkpoint_and_sh
     driver.until(lambda: epochs_done(store) >= reached + 2)
     os.killpg(driver.popen.pid, signal.SIGINT)
     output = driver.wait(130)
-    assert "The same command resumes it" in output and "Saving checkpoints" in output
+    assert (
+        "The same command resumes it" in output
+        and "to write checkpoints" in output
+        and "no new checkpoint" not in output
+    )
     assert driver.strays() == []
     assert statuses(store / "mlflow/mlflow.db") == [("Slopes", "KILLED"), ("slopes (demo)", "KILLED")]
     assert history(store)[: len(before)] == before  # with their timings, so these epochs were not trained again
@@ -176,6 +180,20 @@ def test_sigterm_to_all_of_a_jobs_processes_closes_its_runs(study, start, tmp_pa
     assert driver.strays() == []
     start(study.command(store)).wait()
     assert study.is_matched_by(store)
+
+
+@pytest.mark.parametrize(("with_driver", "code"), [(True, 130), (False, 2)])
+def test_ray_ending_before_the_first_step_leaves_no_traceback(study, start, tmp_path, with_driver, code):
+    driver = start(study.command(tmp_path / "store"))
+    driver.until(lambda: any(child.name() == "raylet" for child in driver.descendants()))
+    for process in driver.descendants():
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()
+    if with_driver:
+        driver.popen.terminate()
+    output = driver.wait(code)
+    assert "Traceback" not in output and (with_driver or "logs/ray.log may say why" in output)
+    assert os.listdir(tmp_path / "store/leases") == []
 
 
 def test_a_full_disk_and_then_a_time_limit(study, start, tmp_path):

@@ -7,10 +7,11 @@ import polars as pl
 import pytest
 
 from ecgclip_core.data.files.read import read_ecg
+from ecgclip_core.errors import InputError
 from ecgclip_core.signal.representation import stored_inputs
 from orchestrator.engine.store import Store
 from orchestrator.steps.inputs import stored_windows
-from sweeps.api import Scalogram, Signal, Waveform
+from sweeps.api import PtbXl, Scalogram, Signal, Waveform, montages
 from tests.processes import ROOT
 
 pytestmark = pytest.mark.slow
@@ -57,11 +58,11 @@ with ray_cluster(store := Store("store")) as cluster:
 
 
 def test_long_records_stay_whole_and_in_order_where_ray_data_splits_a_block(start, tmp_path, generated):
-    files = sorted(generated.glob("ptb-xl/records100/*/*.hea"))[:20]
+    files = sorted(generated.glob("ptb-xl/records100/*/*.hea"))[:36]
     signals = [np.tile(read_ecg(file).signal_mv, 330 if at % 4 else 1) for at, file in enumerate(files)]
     for at, signal in enumerate(signals):
         np.save(tmp_path / f"{at:02}.npy", signal.T)
-    names = [f"{at:02}.npy" for at in range(20)]
+    names = [f"{at:02}.npy" for at in range(len(files))]
     pl.DataFrame({"file": names, "patient": names, "rate": 100, "units": "mV"}).write_csv(tmp_path / "long.csv")
     (tmp_path / "long.py").write_text(LONG)
     start([sys.executable, "long.py"], env={"PYTHONPATH": str(ROOT)}).wait()
@@ -71,3 +72,18 @@ def test_long_records_stay_whole_and_in_order_where_ray_data_splits_a_block(star
     assert np.bincount(windows.owners).tolist() == [signal.shape[1] // 1000 for signal in signals]
     firsts = stored_inputs(np.stack([signal[:, :1000] for signal in signals]), Signal(), Waveform())
     np.testing.assert_allclose(windows.take(np.arange(len(windows))), firsts[windows.owners], atol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"cohort": PtbXl}, "cohort must be"),
+        ({"signal": {"rate_hz": 50}}, "signal must be"),
+        ({"input": "Scalogram"}, "input must be"),
+        ({"split": "fold 9"}, "no split"),
+        ({}, "Pass data=DIR"),
+    ],
+)
+def test_bad_arguments_are_named_as_python_spells_them(arguments, message):
+    with pytest.raises(InputError, match=message):
+        montages(**{"cohort": PtbXl(), "input": Scalogram()} | arguments)

@@ -11,9 +11,10 @@ import torch
 import torch.distributed as distributed
 from safetensors.torch import save_file
 
+from ecgclip_core.errors import PausedError
 from ecgclip_core.training import checkpoints as module
 from ecgclip_core.training.checkpoints import Checkpoints
-from ecgclip_core.training.loop import PausedError, fit
+from ecgclip_core.training.loop import fit
 from orchestrator.engine.folder import Folder
 from sweeps.presets import DEMO
 from tests.core.training.tasks import CPU, EveryMeeting, settings, task_of
