@@ -94,7 +94,8 @@ def attempt(parcel: bytes, device: str, on_epoch: Callable[[Facts], None] | None
             facts = step.rehearse(job) if job.rehearsal and isinstance(step, GroupStep) else step.run(job)
         gpu = _gpu_memory(device, job.device, memory[0])
         peak = Peak(memory[0] + facts.get("later_bytes", 0), gpu.get("gpu_share", 1))
-        outcome = Outcome(facts, time.perf_counter() - started, hardware(job.device), peak)
+        name = hardware(job.device) if job.device == device else f"pretended GPU ({hardware(job.device)})"
+        outcome = Outcome(facts, time.perf_counter() - started, name, peak)
         return replace(outcome, facts=facts | gpu) if job.rehearsal else outcome
     except Exception as error:
         return step_error(error)

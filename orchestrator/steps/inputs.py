@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from polars import DataFrame
 
 RECORDS_PER_PASS = 16
+BATCH_BYTES = 64 << 20  # a block under this is one batch, which Ray Data hands to the next stage without a copy
 FILE_COLUMNS = ("file", "rate_hz", "units", "waveform")
 
 
@@ -38,20 +39,24 @@ def planned_windows(signal: Signal, file: str, rate_hz: float | None, units: str
 
 def read_windows(signal: Signal, records: Batch) -> Iterator[Batch]:
     """A row for each window: its record's `row`, its number in the record, how many the record has, and the signal."""
-    for start in range(0, len(records["row"]), RECORDS_PER_PASS):
-        rows, *files = (records[name][start : start + RECORDS_PER_PASS] for name in ("row", *FILE_COLUMNS))
-        cut = [planned_windows(signal, *file) for file in zip(*files, strict=True)]
-        counts = [len(record) for record in cut]
-        yield {
-            "row": np.repeat(rows, counts),
-            "window": np.concatenate([np.arange(count) for count in counts]),
-            "windows": np.repeat(counts, counts),
-            "signal_mv": np.concatenate(cut),
-        }
+    rows, cut, size = list[int](), list[np.ndarray](), 0
+    for row, *file in zip(*(records[name] for name in ("row", *FILE_COLUMNS)), strict=True):
+        rows.append(row)
+        cut.append(planned_windows(signal, *file))
+        size += cut[-1].nbytes
+        if row == records["row"][-1] or (size > BATCH_BYTES and (row + 1) % RECORDS_PER_PASS == 0):
+            counts = [len(record) for record in cut]
+            yield {
+                "row": np.repeat(rows, counts),
+                "window": np.concatenate([np.arange(count) for count in counts]),
+                "windows": np.repeat(counts, counts),
+                "signal_mv": np.concatenate(cut),
+            }
+            rows, cut, size = [], [], 0
 
 
 def computed_inputs(signal: Signal, representation: Representation, batch: Batch) -> Batch:
-    """In the passes that they were read in, so that no bit depends on how Ray Data has joined those."""
+    """In passes that follow from the rows, so that no bit depends on where Ray Data has cut the batches."""
     passes = np.split(batch["signal_mv"], np.flatnonzero(np.diff(batch["row"] // RECORDS_PER_PASS)) + 1)
     inputs = np.concatenate([stored_inputs(windows_mv, signal, representation) for windows_mv in passes])
     return {name: column for name, column in batch.items() if name != "signal_mv"} | {"inputs": inputs}
