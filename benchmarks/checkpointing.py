@@ -73,4 +73,4 @@ def checkpoint() -> Iterator[Row]:
     keep_freed_memory()
     torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as folder:
-        yield checkpoint_costs(published_size(Path(folder), "cpu", 8), "cpu", 160, 3, None)
+        yield checkpoint_costs(published_size(Path(folder), "cpu", 8), "cpu", 160, 2, None)

@@ -27,5 +27,6 @@ def interruptible(interruption: Interruption) -> Iterator[None]:
     try:
         yield
     finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
+        if not interruption.requested:  # SIGTERM often comes twice, and must not cut the closing of the runs short
+            for number, handler in before.items():
+                signal.signal(number, handler)

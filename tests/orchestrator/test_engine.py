@@ -1,6 +1,8 @@
 """The engine, on steps that know nothing of ECGs."""
 
 import shutil
+import subprocess
+import sys
 import threading
 import time
 
@@ -85,3 +87,15 @@ def test_secrets_are_removed_from_text(monkeypatch):
     monkeypatch.setenv("TOKENIZERS_PARALLELISM", "innocent")
     text = "hf_abcdefghijk p@ssword1 s3://key:a/b+c@bucket/x?secret_key=zz&region=eu text.max_tokens=64 innocent"
     assert redacted(text) == "*** *** s3://***@bucket/x?secret_key=***&region=eu text.max_tokens=64 innocent"
+
+
+def test_a_second_sigterm_lets_the_driver_finish_closing_its_runs():
+    script = """
+import signal
+from orchestrator.cluster.interruption import Interruption, interruptible
+with interruptible(Interruption()):
+    signal.raise_signal(signal.SIGTERM)
+signal.raise_signal(signal.SIGTERM)
+print("closed")
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "closed\n"
