@@ -7,11 +7,11 @@ from __future__ import annotations
 
 import os
 import re
+import signal
 import socket
 import subprocess
 import sys
 import time
-from typing import Any
 
 import psutil
 
@@ -66,27 +66,27 @@ def interface_variables(address: str) -> dict[str, str]:
 
 
 def join(nodes: list[str], head: str) -> None:
-    """Starts Ray on the job's other nodes, and waits for them. `--overlap` gives each step all of its node's share."""
+    """Starts Ray on the job's other nodes, and waits for them."""
     import ray
 
-    steps: dict[str, Any] = {}
-    environment = {name: value for name, value in os.environ.items() if name != "SLURM_GPUS"}  # that is the whole job's
-    for node in nodes:
-        options = ["--nodes=1", "--ntasks=1", f"--nodelist={node}", "--overlap", "--whole", "--cpu-bind=none"]
-        command = ["srun", *options, "--export=ALL", sys.executable, "-m", __name__, head]
-        steps[node] = subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL)
+    # One step on all nodes, this one too: SLURM refuses a step on fewer if the job asked for its GPUs as a total.
+    count = len(nodes) + 1
+    options = [f"--nodes={count}", f"--ntasks={count}", "--ntasks-per-node=1", "--overlap", "--whole", "--export=ALL"]
+    program = [sys.executable, "-m", __name__, head, os.environ["SLURMD_NODENAME"]]
+    step = subprocess.Popen(["srun", *options, "--kill-on-bad-exit=0", *program], stdin=subprocess.DEVNULL)
     deadline = time.monotonic() + JOIN_TIMEOUT_S
     while missing := set(nodes) - {node["NodeName"] for node in ray.nodes() if node["Alive"]}:
-        ended = [node for node in missing if steps[node].poll() is not None]
-        if ended or time.monotonic() > deadline:
+        if step.poll() is not None or time.monotonic() > deadline:
             raise InputError(
-                f"The node {min(ended or missing)} did not join the Ray cluster at {head}. It must have this Python "
+                f"The node {min(missing)} did not join the Ray cluster at {head}. It must have this Python "
                 "environment at the same path, and reach that address on any port. The store's logs/ray.log has its words."
             )
         time.sleep(0.5)
 
 
-def _run_node(head: str) -> None:
+def _run_node(head: str, head_name: str) -> None:
+    if os.environ["SLURMD_NODENAME"] == head_name:
+        signal.pause()  # some clusters end a step soon after its first task
     address, name = _address_towards(head.rpartition(":")[0]), os.environ["SLURMD_NODENAME"]
     options = {key.strip("_").replace("_", "-"): value for key, value in limits().items()}
     options |= {"object-store-memory": OBJECT_STORE_BYTES, "min-worker-port": 0, "max-worker-port": 0}
@@ -97,4 +97,4 @@ def _run_node(head: str) -> None:
 
 
 if __name__ == "__main__":
-    _run_node(sys.argv[1])
+    _run_node(*sys.argv[1:])
