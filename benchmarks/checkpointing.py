@@ -69,8 +69,8 @@ def checkpoint_costs(recipe: Recipe, device: str, examples: int, count: int, eve
 
 
 def checkpoint() -> Iterator[Row]:
-    """As far as the first, at the default interval, on one core. It costs most, since its memory is new."""
+    """As far as the third, at the default interval, on one core."""
     keep_freed_memory()
     torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as folder:
-        yield checkpoint_costs(published_size(Path(folder), "cpu", 8), "cpu", 160, 1, None)
+        yield checkpoint_costs(published_size(Path(folder), "cpu", 8), "cpu", 160, 3, None)

@@ -29,7 +29,7 @@ from ecgclip_core.signal.representation import Representation, stored_inputs
 from ecgclip_core.signal.representations.sheet import Sheet
 from ecgclip_core.signal.representations.waveform import Waveform
 from ecgclip_core.training.contrastive import ContrastiveTask, Pairs
-from ecgclip_core.training.examples import Windows
+from ecgclip_core.training.examples import Windows, repeated_windows
 from ecgclip_core.training.loop import Task
 
 RECORDS = 16
@@ -45,12 +45,8 @@ def signals_mv() -> np.ndarray:
     return np.stack(drawn)[..., ::5].astype(np.float32) / 1000
 
 
-def repeated(stored: np.ndarray, count: int) -> Windows:
-    return Windows([stored[: count - start] for start in range(0, count, len(stored))], np.arange(count))
-
-
 def _windows(representation: Representation, count: int = RECORDS) -> Windows:
-    return repeated(stored_inputs(signals_mv(), Signal(), representation), count)
+    return repeated_windows(stored_inputs(signals_mv(), Signal(), representation), np.arange(count))
 
 
 def captions(count: int) -> list[str]:
@@ -86,7 +82,7 @@ def answering(model: LanguageModel, connector: Connector | None) -> AnswerTask:
         stored = stored_inputs(signals_mv(), Signal(), Waveform())
     asked = [Asked(f"Is there {PHRASES[row % 4]}?", (row,) if connector else ()) for row in range(RECORDS)]
     answers = ["yes" if row < 8 else "not at all" for row in range(RECORDS)]
-    examples = Examples(asked, answers, repeated(stored, RECORDS) if connector else None)
+    examples = Examples(asked, answers, Windows([stored], np.arange(RECORDS)) if connector else None)
     patches = connector.patches(torch.from_numpy(stored)) if connector else None
     answerer = Answerer(AnswererSpec(model=model, signal=Signal(), ecg=connector), patches, [one.text for one in asked])
     return AnswerTask(answerer, examples, examples, 1, 0)

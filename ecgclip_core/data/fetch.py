@@ -26,7 +26,6 @@ MAX_DOWNLOAD_MB = 100  # of one file; the largest is a list of checksums of abou
 MAX_FAILURES = 20  # by then the server or the network is at fault, not the files
 LAST_CHAPMAN_RECORD = 10646  # later numbers in the same database are Ningbo's
 
-_RATES_HZ = {"ptb-xl": (100, 500), "chapman": (500,)}
 _VERSIONS = {"ptb-xl": ("ptb-xl", "1.0.3"), "chapman": ("ecg-arrhythmia", "1.0.0")}
 _CHECKSUM_LINE = re.compile(r"([0-9a-f]{64}) [ *]?(?:\./)?(.+)")
 _SAFE_NAME = re.compile(r"\w[\w .-]*(/\w[\w .-]*)*")
@@ -58,10 +57,14 @@ def fetch_cohort(
     """Complete the cohort's folder under `data`. `pause_s` is the wait before a first retry, and then doubles."""
     if name not in _VERSIONS:
         raise InputError(f"{name!r} cannot be fetched. Choose {' or '.join(_VERSIONS)}")
+    from ecgclip_core.data.sources.chapman import Chapman
+    from ecgclip_core.data.sources.ptb_xl import PtbXl
+
+    rates_hz = {source.name: source.rates_hz for source in (PtbXl(), Chapman())}[name]
     if rate_hz is None:
-        rate_hz = _RATES_HZ[name][0]
-    if rate_hz not in _RATES_HZ[name]:
-        raise InputError(f"{name} is published at {' and '.join(map(str, _RATES_HZ[name]))} Hz, not {rate_hz} Hz")
+        rate_hz = rates_hz[0]
+    if rate_hz not in rates_hz:
+        raise InputError(f"{name} is published at {' and '.join(map(str, rates_hz))} Hz, not {rate_hz} Hz")
     if not url.lower().startswith(("http://", "https://")):
         raise InputError(f"the address must start with https:// or http://, as in {PHYSIONET}")
     database, version = _VERSIONS[name]

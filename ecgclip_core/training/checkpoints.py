@@ -19,7 +19,7 @@ KEPT = 2  # so that a damaged checkpoint costs one interval and not the run
 SHARE_OF_TRAINING = 0.01  # of its time, which checkpoints may take from it
 SHARE_OF_STORE = 0.05  # of the time, during which a job may be writing to it
 SHORTEST_S, LONGEST_S = 10, 1800
-COPIED_BYTES_PER_S = 1e9  # assumed until the first checkpoint has been timed
+COPIED_BYTES_PER_S = 1e9  # assumed until a checkpoint has been timed
 FAILURES = 3  # in a row. Until then, training goes on without them
 
 
@@ -87,7 +87,9 @@ class Checkpoints:
         started = time.monotonic()
         workers = from_every_worker(_of_this_worker(state))
         if rank_and_count()[0] == 0:
-            self._copies = copy_to_host(_tensors(state, workers), self._copies)
+            tensors = _tensors(state, workers)
+            is_typical = tensors.keys() <= self._copies.keys()  # new memory costs several times the copy, but once
+            self._copies = copy_to_host(tensors, self._copies)
             facts = {"history": state.history, "scaler": state.scaler.state_dict(), "epoch": vars(state.epoch)}
             encoded = torch.frombuffer(bytearray(json.dumps(facts).encode()), dtype=torch.uint8)
             name = f"epoch-{len(state.history):05}_{len(state.epoch.losses):07}.safetensors"
@@ -96,13 +98,18 @@ class Checkpoints:
                 self._write,
                 name,
                 self._copies | {"facts": encoded},
-                self._saved_at - started,
+                self._saved_at - started if is_typical else None,
                 state.device,
                 state.seconds(),
             )
 
     def _write(
-        self, name: str, tensors: dict[str, torch.Tensor], waited_s: float, device: torch.device, trained_s: float
+        self,
+        name: str,
+        tensors: dict[str, torch.Tensor],
+        waited_s: float | None,
+        device: torch.device,
+        trained_s: float,
     ) -> None:
         started, worked = time.monotonic(), time.thread_time()
         with self.shelf.writing(name) as path:
@@ -110,8 +117,9 @@ class Checkpoints:
         self.saved_s = trained_s
         for old in [other for other in _checkpoint_names(self.shelf) if other <= name][KEPT:]:
             self.shelf.delete(old)
-        taken_s = waited_s + (time.thread_time() - worked if device.type == "cpu" else 0)
-        self.interval_s = max(taken_s / SHARE_OF_TRAINING, (time.monotonic() - started) / SHARE_OF_STORE)
+        if waited_s is not None:
+            taken_s = waited_s + (time.thread_time() - worked if device.type == "cpu" else 0)
+            self.interval_s = max(taken_s / SHARE_OF_TRAINING, (time.monotonic() - started) / SHARE_OF_STORE)
 
     def finish(self, *, strictly: bool = False) -> None:
         """Waits for the checkpoint that is being written. One that fails is let pass, unless it keeps happening."""

@@ -31,3 +31,8 @@ class Windows:
     def batches(self, indices: np.ndarray | None = None, size: int = 64) -> Iterator[np.ndarray]:
         chosen = np.arange(len(self)) if indices is None else indices
         return (self.take(chosen[start : start + size]) for start in range(0, len(chosen), size))
+
+
+def repeated_windows(sample: np.ndarray, owners: np.ndarray) -> Windows:
+    """A few stored windows over and over, in place of as many as `owners` has."""
+    return Windows([sample[: len(owners) - start] for start in range(0, len(owners), len(sample))], owners)

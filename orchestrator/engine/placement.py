@@ -7,6 +7,8 @@ from dataclasses import replace
 
 from orchestrator.engine.step import Needs
 
+MAX_GROUPS = 16  # each Ray Train job keeps a controller of some 700 MB on the driver's node
+
 
 def room_for(needs: Needs, machines: Iterable[Needs]) -> int:
     """How many such workers the machines can hold at once."""
@@ -16,6 +18,10 @@ def room_for(needs: Needs, machines: Iterable[Needs]) -> int:
         return int(min(there // wanted for there, wanted in pairs if wanted))
 
     return sum(map(room, machines))
+
+
+def groups_at_once(needs: Needs, machines: Iterable[Needs]) -> int:
+    return min(room_for(needs, machines) // needs.workers, MAX_GROUPS)
 
 
 def fits_one_machine(needs: Needs, machines: Iterable[Needs]) -> bool:

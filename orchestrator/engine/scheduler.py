@@ -15,7 +15,7 @@ from typing import Any, Protocol
 from orchestrator.engine.demand import GPU_SHARES, Demand, Peak
 from orchestrator.engine.identity import digest
 from orchestrator.engine.outcome import ClusterLostError, Outcome, StepError
-from orchestrator.engine.placement import fits_one_machine, place, room_for, within_memory
+from orchestrator.engine.placement import MAX_GROUPS, fits_one_machine, groups_at_once, place, room_for, within_memory
 from orchestrator.engine.plan import Node
 from orchestrator.engine.progress import PROGRESS
 from orchestrator.engine.redaction import redacted
@@ -23,7 +23,6 @@ from orchestrator.engine.step import DatasetStep, Facts, GroupStep, Job, Needs, 
 from orchestrator.engine.store import Store
 
 ATTEMPTS = 4  # in a row without progress, when the fault may not be the step's
-MAX_GROUPS = 16  # each Ray Train job keeps a controller of some 700 MB on the driver's node
 MAX_QUEUED = 4  # beyond what the cluster can hold: the demand that an autoscaler sees
 NODE_GRACE_S = 120  # for a lost node to come back, when what remains cannot hold a step
 ALL_MEMORY = 1 << 50
@@ -88,7 +87,7 @@ class Scheduler:
         """How many such steps the cluster can hold."""
         machines = self.cluster.machines()
         needs = within_memory(replace(self.demand.needs(step), gpus=self.demand.least_gpu(step)), machines)
-        return room_for(needs, machines) // needs.workers
+        return groups_at_once(needs, machines)
 
     def tick(self, timeout_s: float = 0.5) -> None:
         self._launch()

@@ -20,13 +20,11 @@ from ecgclip_core.signal.representations.waveform import Waveform
 from orchestrator.engine.step import Step
 from orchestrator.steps.answer import AnswerQuestions, Ecgs, Pictures, Rows, TestRows, TrainAnswerer
 from orchestrator.steps.embed import Embed
-from orchestrator.steps.inputs import Inputs
+from orchestrator.steps.inputs import FILE_COLUMNS, Inputs
 from orchestrator.study.cohorts import data_of, files_in
 from orchestrator.study.description import seeded
 from orchestrator.study.tabled import TabledStudy
 from orchestrator.study.wiring import Subject, Wiring
-
-FILE_COLUMNS = {"file": pl.String, "rate_hz": pl.Float64, "units": pl.String, "waveform": pl.String}
 
 
 @dataclass
@@ -105,7 +103,7 @@ class Bench:
             )
             for one in self.samples[split].tracings
         ]
-        return pl.DataFrame(rows, schema=FILE_COLUMNS | {"image": pl.String}, orient="row")
+        return pl.DataFrame(rows, schema=FILE_COLUMNS | {"image": str}, orient="row")
 
     def _examples(self, split: Split) -> Rows:
         sample = self.samples[split]

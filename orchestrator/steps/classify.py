@@ -16,12 +16,12 @@ from ecgclip_core.model.hub import HubModel
 from ecgclip_core.signal.cleaning import Signal
 from ecgclip_core.signal.paper import size_px
 from orchestrator.engine.folder import Folder
-from orchestrator.engine.step import PROCESS_BYTES, Batch, Data, DatasetStep, Facts, Job, Needs, Stages, Step
+from orchestrator.engine.step import Batch, Data, DatasetStep, Facts, Job, Needs, Stages, Step
 from orchestrator.engine.store import Result
 from orchestrator.steps.fitting import WEIGHTS, FitStep
 from orchestrator.steps.inputs import Inputs, read_windows, stored_windows
 from orchestrator.steps.score import SCORES
-from orchestrator.steps.sizes import building, encoder_bytes, try_building
+from orchestrator.steps.sizes import building, encoder_bytes, try_building, worker_bytes
 
 if TYPE_CHECKING:
     from polars import DataFrame
@@ -143,7 +143,7 @@ class GatherEvidence(DatasetStep):
         heat_maps(model, blank, [0])
 
     def memory_bytes(self) -> int:
-        return 2 * PROCESS_BYTES + 3 * self.model.trained_bytes()
+        return worker_bytes(self.model.trained_bytes())
 
     def disk_bytes(self) -> int:
         return 400_000 * len(self.records.value)

@@ -5,9 +5,10 @@ from typing import Any
 
 from safetensors.numpy import save
 
-from orchestrator.engine.step import PROCESS_BYTES, Facts, Job, Needs, Step
+from orchestrator.engine.step import Facts, Job, Needs, Step
 from orchestrator.steps.fitting import WEIGHTS
 from orchestrator.steps.inputs import Inputs, stored_windows
+from orchestrator.steps.sizes import worker_bytes
 
 EMBEDDINGS = "embeddings.safetensors"
 
@@ -36,7 +37,7 @@ class Embed(Step):
         return Needs(gpus=int(self.on_gpu))
 
     def memory_bytes(self) -> int:
-        return 2 * PROCESS_BYTES + 2 * self.model.disk_bytes()
+        return worker_bytes(self.model.disk_bytes())
 
     def disk_bytes(self) -> int:
         return len(self.windows.records.value) * 2048

@@ -16,17 +16,18 @@ from ecgclip_core.data.files.read import read_ecg
 from ecgclip_core.errors import InputError
 from ecgclip_core.signal.cleaning import Signal
 from ecgclip_core.signal.representation import Representation, stored_inputs
-from ecgclip_core.training.examples import Windows
+from ecgclip_core.training.examples import Windows, repeated_windows
 from orchestrator.engine.folder import Folder
-from orchestrator.engine.step import PROCESS_BYTES, Batch, Data, DatasetStep, Job, Stages
+from orchestrator.engine.step import Batch, Data, DatasetStep, Job, Stages
 from orchestrator.engine.store import Result
+from orchestrator.steps.sizes import worker_bytes
 
 if TYPE_CHECKING:
     from polars import DataFrame
 
 RECORDS_PER_PASS = 16
 BATCH_BYTES = 64 << 20  # a block under this is one batch, which Ray Data hands to the next stage without a copy
-FILE_COLUMNS = ("file", "rate_hz", "units", "waveform")
+FILE_COLUMNS = {"file": str, "rate_hz": float, "units": str, "waveform": str}
 
 
 def planned_windows(signal: Signal, file: str, rate_hz: float | None, units: str | None, waveform: str) -> np.ndarray:
@@ -99,10 +100,10 @@ class ShardsStep(DatasetStep):
             [stages.transform(one)["inputs"] for one in stages.read(first.to_dict(as_series=False))]
         )
         owners = np.repeat(np.arange(len(self.rows())), round(len(sample) / len(first)))
-        return Windows([sample[: len(owners) - start] for start in range(0, len(owners), len(sample))], owners)
+        return repeated_windows(sample, owners)
 
     def memory_bytes(self) -> int:
-        return 2 * PROCESS_BYTES
+        return worker_bytes()
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -11,9 +11,10 @@ from safetensors.numpy import save
 from ecgclip_core.evaluation.calibration import calibrated, fit_calibration
 from ecgclip_core.evaluation.probe import linear_probe
 from ecgclip_core.text.prompts import PromptSet
-from orchestrator.engine.step import PROCESS_BYTES, Data, Facts, Job, Step
+from orchestrator.engine.step import Data, Facts, Job, Step
 from orchestrator.steps.embed import EMBEDDINGS, Embed
 from orchestrator.steps.fitting import WEIGHTS
+from orchestrator.steps.sizes import worker_bytes
 from orchestrator.steps.texts import TextFeatures, feature_table
 
 SCORES = "scores.safetensors"
@@ -85,7 +86,7 @@ class ZeroShot(Step):
         return {}
 
     def memory_bytes(self) -> int:
-        return 2 * PROCESS_BYTES + 3 * self.model.disk_bytes()
+        return worker_bytes(self.model.disk_bytes())
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

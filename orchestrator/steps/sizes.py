@@ -23,9 +23,13 @@ def pretrained_bytes(models: Iterable[HubModel | Path]) -> int:
     return sum(sum(file.stat().st_size for file in own) or NOT_DOWNLOADED_BYTES for own in files)
 
 
+def worker_bytes(weights_bytes: int = 0) -> int:
+    """Of a worker that runs PyTorch: 16-bit weights double as they load, and the file is read beside them."""
+    return 2 * PROCESS_BYTES + 3 * weights_bytes
+
+
 def loading_bytes(models: Iterable[HubModel | Path]) -> int:
-    """Of a worker that runs them: 16-bit weights double as they load, and the file is read beside them."""
-    return 2 * PROCESS_BYTES + 3 * pretrained_bytes(models)
+    return worker_bytes(pretrained_bytes(models))
 
 
 def _key(spec: Any) -> str:

@@ -18,18 +18,13 @@ from orchestrator.engine.demand import Demand
 from orchestrator.engine.folder import Folder
 from orchestrator.engine.forecast import duration_text
 from orchestrator.engine.outcome import Outcome, StepError
-from orchestrator.engine.placement import room_for, within_memory
+from orchestrator.engine.placement import groups_at_once, within_memory
 from orchestrator.engine.plan import Node
 from orchestrator.engine.redaction import redacted
-from orchestrator.engine.scheduler import MAX_GROUPS
 from orchestrator.engine.step import GroupStep, Job, Needs
 from orchestrator.engine.store import Store
 
 MOST_REHEARSALS = 8  # kinds of model, the largest first
-
-
-def _at_once(needs: Needs, machines: Sequence[Needs]) -> int:
-    return min(room_for(needs, machines) // needs.workers, MAX_GROUPS)
 
 
 def disk_needs(nodes: Sequence[Node], at_once: int = 1) -> tuple[int, int]:
@@ -77,7 +72,7 @@ class Checkup:
         has = f"the cluster has {gpus} GPUs and {cpus} CPUs"
         for node in sorted(self.nodes, key=lambda node: -node.step.needs().workers):
             needs = node.step.needs()
-            if not self.wait and not _at_once(needs, machines):
+            if not self.wait and not groups_at_once(needs, machines):
                 wanted, one = f"{needs.workers * needs.cpus} CPUs", "--set train.workers=1"
                 if needs.gpus:
                     wanted = f"{needs.workers * needs.gpus} GPUs and {wanted}"
@@ -111,7 +106,7 @@ class Checkup:
             return
         machines = self.cluster.machines()
         trained = (node.step for node in self.nodes if isinstance(node.step, GroupStep))
-        results, work = disk_needs(self.nodes, max([1, *(_at_once(step.needs(), machines) for step in trained)]))
+        results, work = disk_needs(self.nodes, max([1, *(groups_at_once(step.needs(), machines) for step in trained)]))
         free = shutil.disk_usage(self.store.local).free
         # What an earlier run's checkpoints take up is used again.
         started = set(self.store.work.names())
@@ -152,7 +147,7 @@ class Checkup:
         machines, kinds = self.cluster.machines(), dict[str, list[Node]]()
         trained = [node for node in self.nodes if isinstance(node.step, GroupStep)]
         for node in sorted(trained, key=lambda node: -node.step.memory_bytes()):
-            if _at_once(node.step.needs(), machines):
+            if groups_at_once(node.step.needs(), machines):
                 kinds.setdefault(repr(node.step.pace()[0]), []).append(node)
         seconds: dict[Node, float] = {}
         for alike in list(kinds.values())[:MOST_REHEARSALS]:
@@ -191,7 +186,7 @@ def _forecast_text(seconds: dict[Node, float], models: int, machines: Sequence[N
     needs = {node: node.step.needs() for node in seconds}
     unit = "GPU" if any(one.gpus for one in needs.values()) else "core"
     hours = sum(seconds[node] * one.workers * (one.gpus or one.cpus) for node, one in needs.items()) / 3600
-    wall_s = max(*seconds.values(), sum(seconds[node] / _at_once(one, machines) for node, one in needs.items()))
+    wall_s = max(*seconds.values(), sum(seconds[node] / groups_at_once(one, machines) for node, one in needs.items()))
     which = f"{models} model{'s' if models > 1 else ''}"
     which = which if len(seconds) == models else f"{len(seconds)} of the {which}"
     spent = f"{hours:,.1f} {unit} hours" if hours >= 1 else f"{60 * hours:.1f} {unit} minutes"

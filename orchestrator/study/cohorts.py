@@ -21,6 +21,7 @@ from ecgclip_core.errors import DataAbsentError, InputError
 from ecgclip_core.signal.cleaning import Signal
 from orchestrator.engine.step import Data
 from orchestrator.records import CohortSummary
+from orchestrator.steps.inputs import FILE_COLUMNS
 from orchestrator.steps.score import Labels
 from orchestrator.study.options import Options
 
@@ -61,7 +62,7 @@ def files_of(cohort: Cohort, split: Split) -> Data[pl.DataFrame]:
 
 
 def files_in(records: pl.DataFrame) -> Data[pl.DataFrame]:
-    return data_of(records.select("file", "rate_hz", "units", "waveform"), records["waveform"].to_numpy())
+    return data_of(records.select(*FILE_COLUMNS), records["waveform"].to_numpy())
 
 
 @cache

@@ -146,15 +146,15 @@ def test_checkpoints_that_fail_stop_training_only_if_they_keep_failing(tmp_path,
     assert bool(os.listdir(tmp_path)) == (failures < module.FAILURES)
 
 
-def test_a_slow_checkpoint_is_counted_and_puts_the_next_one_off(tmp_path, monkeypatch):
+def test_slow_checkpoints_are_counted_and_all_but_the_first_put_the_next_one_off(tmp_path, monkeypatch):
     copy = module.copy_to_host
     monkeypatch.setattr(module, "copy_to_host", lambda *arguments: time.sleep(0.3) or copy(*arguments))
     monkeypatch.setattr(module, "SHORTEST_S", 0)
     monkeypatch.setattr(module, "COPIED_BYTES_PER_S", 1e30)
     checkpoints = Checkpoints(Folder.at(tmp_path))
     state = fit(task_of(CHANGES), TRAINING, CPU, checkpoints)
-    assert len(os.listdir(tmp_path)) == 1 and checkpoints.interval_s >= 30
-    assert state.seconds() > state.checkpoint_seconds() >= 0.3
+    assert len(os.listdir(tmp_path)) == 2 and checkpoints.interval_s >= 30
+    assert state.seconds() > state.checkpoint_seconds() >= 0.6
 
 
 def one_of_two(rank, folder, name, killed_at):
