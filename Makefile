@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # Put before each command that starts Ray, for instance to give it a network of its own.
 ISOLATE ?=
 
-.PHONY: install demo test quick lint
+.PHONY: install demo test quick lint revisions
 
 install: $(VENV)/installed
 
@@ -21,6 +21,9 @@ test: install
 
 quick: install
 	$(ISOLATE) $(BIN)/pytest -q -m 'not slow' $(ARGS)
+
+revisions: install
+	$(ISOLATE) $(BIN)/python -m tests.revisions $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

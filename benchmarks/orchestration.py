@@ -27,6 +27,8 @@ from ecgclip_core.signal.representations.spectrogram import Spectrogram
 from orchestrator.cluster.execution import RayCluster, ray_cluster
 from orchestrator.cluster.quiet import Log, chatter_to
 from orchestrator.cluster.session import EVERYWHERE, connect, snapshot
+from orchestrator.engine.attempts import Attempts
+from orchestrator.engine.lease import Lease
 from orchestrator.engine.plan import Plan
 from orchestrator.engine.scheduler import Scheduler
 from orchestrator.engine.step import Step
@@ -57,9 +59,7 @@ def _usual_cluster() -> Iterator[None]:
     """ecgclip's private cluster, which makes no outside connection, with Ray's default polling and workers."""
     os.environ[HEALTH_CHECK] = "2"
     with tempfile.TemporaryDirectory() as folder:
-        connect(
-            snapshot(["benchmarks.plain_study", "benchmarks.usual"], Path(folder, "code")), Path(folder), tuned=False
-        )
+        connect(snapshot(Path(folder, "code")), Path(folder), tuned=False)
         import ray
 
         yield
@@ -68,10 +68,11 @@ def _usual_cluster() -> Iterator[None]:
 
 
 def computed(store: Store, cluster: RayCluster, steps: Sequence[Step]) -> list[Result]:
-    plan, scheduler = Plan(store), Scheduler(store, cluster, {}, lambda node: None)
-    scheduler.add(plan.to_run(steps))
-    while scheduler.busy:
-        scheduler.tick()
+    with Lease(store).held(print) as lease:
+        scheduler = Scheduler(Attempts(plan := Plan(store), lease, {}), cluster, lambda node: None)
+        scheduler.add(plan.to_run(steps))
+        while scheduler.busy:
+            scheduler.tick()
     cluster.wind_down()
     if failed := [node.cause for node in plan.nodes.values() if node.cause]:
         raise RuntimeError(failed[0])
@@ -168,9 +169,9 @@ def study(data: Path) -> Iterator[Row]:
             declared, store = Study("bench", base), Store(folder / "store")
             declared.models(columns)
             declared.grid("Grid", rows=rows)
-            run_study(
-                partial(GridStudy, declared), store, Options(preset="demo", only=("grid",)), Terminal(io.StringIO())
-            )
+            with Lease(store).held(print) as lease:
+                options = Options(preset="demo", only=("grid",))
+                run_study(partial(GridStudy, declared), lease, options, Terminal(io.StringIO()))
             record = load_study(store)
             write_report(record, folder / "report")
             return [cell.value or np.nan for table in record.tables if table.key == "grid" for cell in table.cells]

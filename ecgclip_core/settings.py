@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from pathlib import PurePath
 from typing import Any, ClassVar, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, SecretStr, ValidationError, model_validator
 
 from ecgclip_core.errors import InputError
 
@@ -15,11 +15,16 @@ from ecgclip_core.errors import InputError
 class UnknownSettingError(InputError):
     def __init__(self, message: str, path: str = "") -> None:
         super().__init__(message)
-        self.path = path
+        self.path = path  # in full, from the settings that were to be changed
 
 
 class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    def __iter__(self) -> Any:
+        """The settings alone, without what a cached property has left."""
+        fields = {name: self.__dict__[name] for name in type(self).__pydantic_fields__}
+        return iter((fields | (self.__pydantic_extra__ or {})).items())
 
     def changed(self, changes: Mapping[str, Any]) -> Self:
         """A copy with other values, named by dotted paths such as `train.epochs`."""
@@ -39,7 +44,10 @@ class Settings(BaseModel):
         try:
             for name, inner in nested.items():
                 part = Component.named(values[name])
-                values[name] = part.changed(inner) if isinstance(part, Settings) else {**part, **inner}
+                try:
+                    values[name] = part.changed(inner) if isinstance(part, Settings) else {**part, **inner}
+                except UnknownSettingError as error:
+                    raise UnknownSettingError(str(error), f"{name}.{error.path}") from None
             return type(self)(**values)
         except ValidationError as error:
             raise InputError(explained(error)) from None
@@ -91,7 +99,30 @@ def plain(value: Any) -> Any:
         return {name: plain(item) for name, item in value.items()}
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
-    return str(value) if isinstance(value, PurePath) else value
+    return str(value) if isinstance(value, PurePath | SecretStr) else value
+
+
+def key_of_settings(value: Any) -> Hashable:
+    """Equal only for settings that do the same. Unlike `repr`, it tells two classes of one name apart."""
+    if isinstance(value, Settings):
+        has_state = value.__pydantic_private__ or vars(value).keys() - type(value).__pydantic_fields__.keys()
+        return _Itself(value) if has_state else (type(value), key_of_settings(dict(value)))
+    if isinstance(value, Mapping):
+        return dict, key_of_settings(list(value.items()))
+    if isinstance(value, list | tuple):
+        return type(value), *map(key_of_settings, value)
+    return (type(value), value) if isinstance(value, Hashable) else _Itself(value)
+
+
+class _Itself:
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Itself) and other.value is self.value
+
+    def __hash__(self) -> int:
+        return id(self.value)
 
 
 def flat(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

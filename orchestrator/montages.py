@@ -95,7 +95,7 @@ def montages(
     if not ray.is_initialized():
         scratch = tempfile.TemporaryDirectory(prefix="ecgclip-", ignore_cleanup_errors=True)
         atexit.register(scratch.cleanup)
-        connect(snapshot((), Path(scratch.name, "code")), Path(scratch.name))
+        connect(snapshot(Path(scratch.name, "code")), Path(scratch.name))
     blocks = ray.data.from_blocks(blocks_of(records.select("record", *FILE_COLUMNS), Inputs.rows_per_block))
     windows = blocks.map_batches(partial(_read, signal), batch_size=None, batch_format="pyarrow")
     return windows.map_batches(partial(_montages, signal, input), batch_size=None)

@@ -4,32 +4,39 @@ from __future__ import annotations
 
 import logging
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ecgclip_core.errors import InputError
 from orchestrator.records import StudyRecord
 from reports.authorship import Card, load_card
 from reports.folder import ReportFolder, digest
 
+if TYPE_CHECKING:
+    from reports.document import Document
 
-def write_report(study: StudyRecord, out: Path, *, card: Path | None = None) -> Path:
+
+def write_report(study: StudyRecord, out: Path, *, card: Path | None = None, also: Path | None = None) -> Path:
     """Writes the report, unless it is there and up to date, and returns the card's path.
 
-    `card` is the user's TOML file, by default OUT/card.toml if there is one.
+    `card` is the user's TOML file, by default card.toml in `out` or in `also`, which is a second folder to write.
     """
-    if card is None and (out / "card.toml").is_file():
-        card = out / "card.toml"
-    authorship = load_card(card) if card else Card()
-    try:
-        folder = ReportFolder(out)
-        sources = _sources_digest(study, authorship)
-        if not folder.is_built_from(_inputs(sources, folder)):
-            files = _render(study, authorship, folder)
-            folder.replace(files, _inputs(sources, folder))
-    except OSError as error:
-        raise InputError(
-            f"The report cannot be written to {out}: {error}. Put that right, or name another folder with --out."
-        ) from error
+    places = [out, *([also] if also else [])]
+    render = cache(partial(_render, study))
+    for at, place in enumerate(places):
+        own = card or next((one / "card.toml" for one in places[at:] if (one / "card.toml").is_file()), None)
+        authorship = load_card(own) if own else Card()
+        try:
+            folder = ReportFolder(place)
+            sources = _sources_digest(study, authorship)
+            if not folder.is_built_from(_inputs(sources, folder)):
+                files = _with_pages(study, authorship, *render(own), folder)
+                folder.replace(files, _inputs(sources, folder))
+        except OSError as error:
+            raise InputError(
+                f"The report cannot be written to {place}: {error}. Put that right, or name another folder with --out."
+            ) from error
     return out / "README.md"
 
 
@@ -42,17 +49,15 @@ def _inputs(sources: str, folder: ReportFolder) -> str:
     return " ".join([sources, *folder.kept_copies()])  # the card names the copies
 
 
-def _render(study: StudyRecord, card: Card, folder: ReportFolder) -> dict[str, bytes]:
+def _render(study: StudyRecord, card: Path | None) -> tuple[Document, dict[str, bytes]]:
     # Imported here, so that a report that is up to date costs neither Matplotlib nor Jinja.
-    from reports.card import render_card
     from reports.document import compose
     from reports.figures.gallery import draw_all
     from reports.latex import latex_files
-    from reports.page import render_page
     from reports.rows import CELL_COLUMNS, cell_rows, csv_text, trial_rows
 
     pictures = draw_all(study)
-    document = compose(study, card, pictures)
+    document = compose(study, load_card(card) if card else Card(), pictures)
     texts = latex_files(document, synthetic=study.synthetic) | {"cells.csv": csv_text(CELL_COLUMNS, cell_rows(study))}
     if trials := trial_rows(study):
         texts["trials.csv"] = csv_text(list(trials[0]), trials)
@@ -62,6 +67,14 @@ def _render(study: StudyRecord, card: Card, folder: ReportFolder) -> dict[str, b
     files = {name: text.encode() for name, text in texts.items()}
     for name, picture in pictures.items():
         files |= {f"figures/{name}.svg": picture.svg, f"figures/{name}.pdf": picture.pdf}
+    return document, files
+
+
+def _with_pages(
+    study: StudyRecord, card: Card, document: Document, others: dict[str, bytes], folder: ReportFolder
+) -> dict[str, bytes]:
+    from reports.card import render_card
+    from reports.page import render_page
 
     def pages() -> dict[str, bytes]:
         noted = document
@@ -76,7 +89,7 @@ def _render(study: StudyRecord, card: Card, folder: ReportFolder) -> dict[str, b
             "README.md": render_card(study, card, noted).encode(),
         }
 
-    files |= pages()
+    files = others | pages()
     if kept := folder.keep_edits(files):
         for name, copy in kept.items():
             logging.getLogger(__name__).warning("%s was edited by hand. It is kept as %s.", name, folder.path / copy)

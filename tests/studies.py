@@ -1,12 +1,13 @@
 """Small studies, run in this process: the real plan, scheduler, steps and store, with threads for Ray's workers."""
 
-import cloudpickle
-
 from orchestrator.cluster import datasets
 from orchestrator.cluster.remote import Parcel, attempt
+from orchestrator.engine.attempts import Attempts
+from orchestrator.engine.lease import Lease
 from orchestrator.engine.outcome import StepError
 from orchestrator.engine.plan import Plan
 from orchestrator.engine.scheduler import Scheduler
+from orchestrator.engine.shipment import packed
 from orchestrator.engine.step import DatasetStep, Needs
 from orchestrator.engine.store import Store
 from orchestrator.study.cohorts import Cohorts
@@ -36,25 +37,25 @@ class InProcess:
 
     def execute(self, job):
         if isinstance(job.step, DatasetStep):
-            stages = cloudpickle.dumps(job.step.stages(job))
+            stages = packed(job.step.stages(job), job.shipment)
             try:
                 for block in datasets.blocks_of(job.step.rows(), job.step.rows_per_block):
                     for batch in datasets.read(block, stages):
                         datasets.write(datasets.transform(batch, stages), stages)
             except RuntimeError as error:
                 raise datasets.step_error_in(str(error)) from None
-        outcome = attempt(cloudpickle.dumps(Parcel(job)), "cpu")
+        outcome = attempt(packed(Parcel(job), job.shipment), "cpu")
         if isinstance(outcome, StepError):
             raise outcome
         return outcome
 
 
-def finish(store, nodes, cluster=None):
-    store.initialise()
-    scheduler = Scheduler(store, cluster or InProcess(), {"command": "test"}, lambda node: None)
-    scheduler.add(nodes)
-    while scheduler.busy:
-        scheduler.tick(0.05)
+def finish(plan, nodes, cluster=None, on_change=lambda node: None):
+    with Lease(plan.store).held(print) as lease:
+        scheduler = Scheduler(Attempts(plan, lease, {"command": "test"}), cluster or InProcess(), on_change)
+        scheduler.add(nodes)
+        while scheduler.busy:
+            scheduler.tick(0.05)
 
 
 def one_model(recipe=QUICK):
@@ -63,7 +64,7 @@ def one_model(recipe=QUICK):
 
 def plan_of(study, store, data, **options):
     options = Options(**{"preset": "demo", "data": data, "resamples": 200} | options)
-    plan = Plan(Store(store), force=options.force, keep_stale=options.keep_stale)
+    plan = Plan(Store(store), force=options.force, keep_stale=options.keep_stale, keep_edited=options.keep_edited)
     cohorts = Cohorts(options, plan.store.local / "cache", print)
     return GridStudy(study, plan, cohorts) if isinstance(study, Study) else study.program(plan, cohorts)
 
@@ -72,9 +73,9 @@ def pending(program):
     return program.plan.to_run(program.targets)
 
 
-def run(study, store, data, **options):
+def run(study, store, data, cluster=None, **options):
     program = plan_of(study, store, data, **options)
-    finish(program.plan.store, pending(program))
+    finish(program.plan, pending(program), cluster)
     return program
 
 

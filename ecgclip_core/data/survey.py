@@ -107,7 +107,7 @@ def _stamp(parts: str) -> str | None:
     try:
         for part in parts.split("\0"):
             status = os.stat(part)
-            stamp += f" {status.st_size} {status.st_mtime_ns}"
+            stamp += f" {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"  # no program can set the last
     except OSError:
         return None
     return stamp

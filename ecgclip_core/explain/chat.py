@@ -68,10 +68,14 @@ def kept_replies(
     shelf: Shelf | None,
     device: str = "cpu",
     progress: Callable[[float], None] = lambda share: None,
+    made_by: Sequence[str] = (),
 ) -> list[str]:
-    """A reply for each request. Equal requests are made once, and each reply is on the shelf as soon as it comes."""
+    """A reply for each request. Equal requests are made once, and each reply is on the shelf as soon as it comes.
+
+    `made_by` stands for what else a reply depends on, such as the model's code and files.
+    """
     identity = chat.identity()
-    shelf, model = None if identity is None else shelf, json.dumps(identity, sort_keys=True)
+    shelf, model = None if identity is None else shelf, json.dumps(identity, sort_keys=True) + "".join(made_by)
     names = [f"{hashlib.sha256((model + request.digest()).encode()).hexdigest()[:40]}.json" for request in requests]
     known = {name: json.loads(shelf.read(name)) for name in set(names) & set(shelf.names())} if shelf else {}
     missing = {name: request for name, request in zip(names, requests, strict=True) if name not in known}

@@ -63,9 +63,9 @@ class Classifier(nn.Module):
         )
 
 
-def load_classifier(path: str | Path) -> Classifier:
+def load_classifier(path: str | Path, spec: ClassifierSpec | None = None) -> Classifier:
     header = weights_header(path, "classifier")
-    model = Classifier(ClassifierSpec(**header["spec"]), pretrained=False, synthetic=header["synthetic"])
+    model = Classifier(spec or ClassifierSpec(**header["spec"]), pretrained=False, synthetic=header["synthetic"])
     model.load_state_dict(load_file(path))
     return model.eval()
 

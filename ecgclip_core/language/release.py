@@ -11,30 +11,35 @@ import torch
 from safetensors.torch import load_file
 
 from ecgclip_core.data.ecg import Ecg, windows
+from ecgclip_core.errors import InputError
 from ecgclip_core.language.answerer import Answerer, Asked
 from ecgclip_core.language.connectors import Picture, Tower
 from ecgclip_core.language.generation import answers_of, merge_adapters
 from ecgclip_core.language.recipe import AnswererSpec
 from ecgclip_core.model.clip import record_embeddings, window_embeddings
 from ecgclip_core.model.header import weights_header
-from ecgclip_core.model.weights import WeightsFile, file_bytes, weights_bytes
+from ecgclip_core.model.weights import WeightsFile, as_tensor, file_bytes, weights_bytes
 from ecgclip_core.settings import plain
 from ecgclip_core.signal.representation import stored_inputs
 from ecgclip_core.signal.representations.waveform import Waveform
 
 
-def answerer_bytes(model: Answerer, tower: str | None, synthetic: bool) -> bytes:
-    """`tower` is the file of the ECG-CLIP model that made its inputs."""
+def answerer_bytes(model: Answerer, tower: WeightsFile | None, synthetic: bool) -> bytes:
+    """`tower` is the ECG-CLIP model that made its inputs."""
     tensors = dict(model.state_dict())
     if tower:
-        tensors["tower"] = torch.frombuffer(bytearray(weights_bytes(WeightsFile(tower).model())), dtype=torch.uint8)
+        tensors["tower"] = as_tensor(weights_bytes(tower.model()))
     return file_bytes(tensors, {"kind": "answerer", "spec": plain(model.spec), "synthetic": synthetic})
 
 
 class ReleasedAnswerer:
-    def __init__(self, path: str | Path, device: str = "cpu") -> None:
+    def __init__(self, path: str | Path, device: str = "cpu", spec: AnswererSpec | None = None) -> None:
         header, tensors = weights_header(path, "answerer"), load_file(path)
-        self.spec, self.synthetic, self.device = AnswererSpec(**header["spec"]), bool(header["synthetic"]), device
+        self.spec, self.synthetic, self.device = spec or AnswererSpec(**header["spec"]), header["synthetic"], device
+        if not spec and (name := self.spec.model.name) in header.get("beside", ()):
+            raise InputError(
+                f'{path} needs the folder of its language model, "{name}". Copy or link it beside the file.'
+            )
         self._tower = tensors.pop("tower", None)
         model = Answerer(self.spec, tensors["project.centre"][None] if self.spec.ecg else None)
         model.load_state_dict(tensors)

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from ecgclip_core.model.hub import loaded_transformer
 from ecgclip_core.model.spec import Text
 from ecgclip_core.model.transfer import sent
+from ecgclip_core.redaction import publishable
 
 HASHED_WORDS = 2048
 TINY_BERT = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 64}
@@ -91,7 +92,7 @@ class TextTower(nn.Module):
     def architecture(self) -> str:
         """JSON from which `rebuilt_text_tower` makes this tower again, offline."""
         config = {name: value for name, value in self.transformer.config.to_dict().items() if name != "_name_or_path"}
-        return json.dumps({"config": config, "tokenizer": self.tokenizer and self.tokenizer.to_str()})
+        return json.dumps({"config": publishable(config), "tokenizer": self.tokenizer and self.tokenizer.to_str()})
 
 
 class FeatureTable(nn.Module):

@@ -7,25 +7,30 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from safetensors import safe_open
-from safetensors.torch import load_file, save
+from safetensors.torch import save
 
 from ecgclip_core.model.clip import Clip
 from ecgclip_core.model.header import WEIGHTS_FORMAT, spec_of, weights_header
-from ecgclip_core.model.spec import Text
+from ecgclip_core.model.spec import ModelSpec
 from ecgclip_core.model.text_tower import TextTower, new_text_tower, rebuilt_text_tower
+from ecgclip_core.redaction import publishable
 from ecgclip_core.settings import plain
 
 
-def _text_tensors(tower: TextTower) -> dict[str, torch.Tensor]:
-    architecture = torch.frombuffer(bytearray(tower.architecture().encode()), dtype=torch.uint8)
-    return {"text_architecture": architecture} | tower.state_dict(prefix="model.text_tower.")
+def as_tensor(content: bytes) -> torch.Tensor:
+    return torch.frombuffer(bytearray(content), dtype=torch.uint8)
+
+
+def text_tensors(tower: TextTower) -> dict[str, torch.Tensor]:
+    return {"text_architecture": as_tensor(tower.architecture().encode())} | tower.state_dict(
+        prefix="model.text_tower."
+    )
 
 
 def file_bytes(tensors: Mapping[str, torch.Tensor], header: Mapping[str, Any]) -> bytes:
-    about = {"ecgclip": json.dumps({"format": WEIGHTS_FORMAT, **header})}
+    about = {"ecgclip": json.dumps(publishable({"format": WEIGHTS_FORMAT, **header}, keep_places=True))}
     return save({name: tensor.cpu().contiguous() for name, tensor in tensors.items()}, about)
 
 
@@ -33,28 +38,17 @@ def weights_bytes(model: Clip) -> bytes:
     """A frozen text tower, for which a table of features stood in, is named and not included."""
     tensors = model.state_dict(prefix="model.")
     if isinstance(model.text_tower, TextTower):
-        tensors |= _text_tensors(model.text_tower)
+        tensors |= text_tensors(model.text_tower)
     return file_bytes(tensors, {"spec": plain(model.spec), "text_width": model.text_width})
 
 
-def released_bytes(path: str | Path, facts: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> bytes:
-    """Stored weights with all that inference needs. It builds no ECG tower, so it works without a user's own classes."""
-    header, tensors = weights_header(path), load_file(path)
-    text = Text(**header["spec"]["text"])
-    if "text_architecture" not in tensors:
-        tensors |= _text_tensors(new_text_tower(text))
-    if isinstance(text.name, Path):
-        header["spec"]["text"]["name"] = text.name.name
-    return file_bytes(
-        tensors | {f"array.{name}": torch.tensor(array) for name, array in arrays.items()}, {**header, **facts}
-    )
-
-
 class WeightsFile:
-    def __init__(self, path: str | Path) -> None:
+    """`spec` is for a caller that has the components themselves: the file knows them only by name and settings."""
+
+    def __init__(self, path: str | Path, spec: ModelSpec | None = None) -> None:
         self.header = weights_header(path)
         self.file = safe_open(path, "pt")
-        self.spec = spec_of(path)
+        self.spec = spec or spec_of(path)
 
     def tensors(self, prefix: str, but: str | tuple[str, ...] = ()) -> dict[str, torch.Tensor]:
         names = [name for name in self.file.keys() if name.startswith(prefix) and not name.startswith(but)]  # noqa: SIM118

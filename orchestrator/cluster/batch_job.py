@@ -13,7 +13,7 @@ import sys
 import time
 
 from orchestrator.cluster.allocation import scontrol
-from orchestrator.engine.identity import digest
+from orchestrator.engine.digests import digest
 from orchestrator.engine.store import Store
 
 MARGIN_S = 300  # before the limit, for checkpoints. In a short job it is a quarter of the time

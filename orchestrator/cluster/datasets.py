@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from orchestrator.cluster.causes import step_error
 from orchestrator.engine.outcome import StepError
 from orchestrator.engine.provenance import hardware
+from orchestrator.engine.shipment import unpacked
 from orchestrator.engine.step import Batch, Stages
 
 if TYPE_CHECKING:
@@ -32,7 +33,7 @@ def blocks_of(rows: DataFrame, size: int) -> list[Table]:
 
 @lru_cache(maxsize=4)
 def _opened(stages: bytes) -> Stages:
-    return pickle.loads(stages)  # from this run's driver, through Ray
+    return unpacked(stages)
 
 
 @contextlib.contextmanager

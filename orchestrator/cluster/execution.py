@@ -14,8 +14,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
-
 from ecgclip_core.errors import InputError
 from ecgclip_core.model.hub import HubModel
 from orchestrator.cluster.datasets import blocks_of
@@ -27,6 +25,7 @@ from orchestrator.cluster.session import Session, prepare_environment, snapshot
 from orchestrator.cluster.supply import Origin
 from orchestrator.engine.outcome import ClusterLostError, Outcome, StepError
 from orchestrator.engine.placement import fits_one_machine
+from orchestrator.engine.shipment import packed
 from orchestrator.engine.step import DatasetStep, GroupStep, Job, Needs
 from orchestrator.engine.store import Store
 
@@ -91,7 +90,7 @@ class RayCluster:
         return partial(self._train, job, granted, group, fits_one_machine(granted, self.machines()))
 
     def _parcel(self, job: Job) -> bytes:
-        return cloudpickle.dumps(Parcel(job, self.origin(job.step.loads())))
+        return packed(Parcel(job, self.origin(job.step.loads())), job.shipment)
 
     def _outcome(self, method: str, *arguments: Any) -> Outcome:
         outcome = self.link.submit(method, *arguments).result()
@@ -100,7 +99,7 @@ class RayCluster:
         return outcome
 
     def _map(self, job: Job, step: DatasetStep, granted: Needs) -> Outcome:
-        blocks, stages = blocks_of(step.rows(), step.rows_per_block), cloudpickle.dumps(step.stages(job))
+        blocks, stages = blocks_of(step.rows(), step.rows_per_block), packed(step.stages(job), job.shipment)
         return replace(self._outcome("run_dataset", blocks, stages, granted, job.reporter), facts=step.run(job))
 
     def _train(self, job: Job, granted: Needs, group: _Group, together: bool) -> Outcome:
@@ -118,19 +117,22 @@ class RayCluster:
 
 
 @contextlib.contextmanager
-def ray_cluster(store: Store, user_modules: Iterable[str] = ()) -> Iterator[RayCluster]:
+def ray_cluster(store: Store) -> Iterator[RayCluster]:
     """The cluster that the job was submitted to, or a private one. What libraries print meanwhile goes to a log."""
     prepare_environment()
     log = Log(store.local / "logs" / "ray.log")
     with (
         chatter_to(log),
         tempfile.TemporaryDirectory(prefix="ecgclip-", ignore_cleanup_errors=True) as scratch,
-        contextlib.closing(Link(log)) as link,
+        contextlib.closing(Link(log, scratch)) as link,
     ):
-        code = snapshot(user_modules, Path(scratch, "code"))
+        code, bookkeeping = snapshot(Path(scratch, "code")), f"ray-{secrets.token_hex(4)}"
         try:
-            yield RayCluster(link, link.submit("connect", code, Path(scratch), store.work).result())
+            yield RayCluster(link, link.submit("connect", code, Path(scratch), store.work / bookkeeping).result())
         except (ClusterLostError, StepError) as error:
             time.sleep(SIGNAL_DELAY_S)
             cause = error.cause if isinstance(error, StepError) else error
             raise InputError(f"The study could not start: {cause}") from None
+        finally:
+            with contextlib.suppress(OSError):
+                store.work.delete(bookkeeping)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import json
+import os
 import socket
 import subprocess
 import sys
@@ -16,18 +17,19 @@ from typing import Any
 from orchestrator.cluster.quiet import Log
 from orchestrator.engine.outcome import ClusterLostError
 
-# Ray tells its workers of the script's folder, which it takes from these two.
+# Ray would put the script's folder and the working directory first on its workers' path, and so before the snapshot.
 _START = (
-    "import json, sys; sys.path[:], sys.argv[:], descriptor = json.loads(sys.argv[1]); "
+    "import json, os, sys; sys.path[:], folder, descriptor = json.loads(sys.argv[1]); os.chdir(folder); "
     "from orchestrator.cluster.gateway import serve; serve(descriptor)"
 )
 
 
 class Link:
-    def __init__(self, log: Log) -> None:
+    def __init__(self, log: Log, folder: str) -> None:
+        """The gateway works in `folder`."""
         self._socket, theirs = socket.socketpair()
         with theirs:
-            start = json.dumps([list(map(str, sys.path)), sys.argv[:1], theirs.fileno()])
+            start = json.dumps([list(map(os.path.abspath, sys.path)), folder, theirs.fileno()])
             self._process = subprocess.Popen(
                 [sys.executable, "-c", _START, start],
                 pass_fds=[theirs.fileno()],

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from orchestrator.engine.redaction import redacted
+from ecgclip_core.redaction import redacted
 
 LOG_BYTES = 10 << 20
 
@@ -21,8 +21,9 @@ class Log(io.TextIOBase):
     def __init__(self, path: Path) -> None:
         self.path = path
         path.parent.mkdir(parents=True, exist_ok=True)
-        if path.exists() and path.stat().st_size > LOG_BYTES:
-            path.replace(path.with_suffix(".old.log"))
+        with contextlib.suppress(FileNotFoundError):
+            if path.stat().st_size > LOG_BYTES:
+                path.replace(path.with_suffix(".old.log"))
 
     def write(self, text: str) -> int:
         with contextlib.suppress(OSError), self.path.open("a", encoding="utf-8") as file:

@@ -7,7 +7,6 @@ import contextlib
 import gc
 import itertools
 import os
-import pickle
 import sys
 import threading
 import time
@@ -22,7 +21,8 @@ from orchestrator.cluster.causes import is_lost_peer, step_error
 from orchestrator.cluster.supply import Origin, supply
 from orchestrator.engine.demand import Peak
 from orchestrator.engine.outcome import Outcome, StepError
-from orchestrator.engine.provenance import hardware
+from orchestrator.engine.provenance import hardware, library_versions
+from orchestrator.engine.shipment import unpacked
 from orchestrator.engine.step import Facts, GroupStep, Job
 
 PRETEND_GPUS = "ECGCLIP_PRETEND_GPUS"
@@ -85,7 +85,7 @@ def _gpu_memory(asked: str, device: str, memory: int) -> Facts:
 def attempt(parcel: bytes, device: str, on_epoch: Callable[[Facts], None] | None = None) -> Outcome | StepError:
     """The step's own errors are returned, so that whatever Ray raises is about the worker."""
     try:
-        opened: Parcel = pickle.loads(parcel)  # from this run's driver, through Ray; never from the store
+        opened: Parcel = unpacked(parcel)
         job, step = opened.job, opened.job.step
         supply(step.loads(), opened.origin)
         started = time.perf_counter()
@@ -95,7 +95,7 @@ def attempt(parcel: bytes, device: str, on_epoch: Callable[[Facts], None] | None
         gpu = _gpu_memory(device, job.device, memory[0])
         peak = Peak(memory[0] + facts.get("later_bytes", 0), gpu.get("gpu_share", 1))
         name = hardware(job.device) if job.device == device else f"pretended GPU ({hardware(job.device)})"
-        outcome = Outcome(facts, time.perf_counter() - started, name, peak)
+        outcome = Outcome(facts, time.perf_counter() - started, name, peak, library_versions())
         return replace(outcome, facts=facts | gpu) if job.rehearsal else outcome
     except Exception as error:
         return step_error(error)

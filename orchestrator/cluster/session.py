@@ -6,19 +6,18 @@ import contextlib
 import logging
 import os
 import secrets
-import shutil
 import site
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ecgclip_core.errors import InputError
+from ecgclip_core.redaction import redacted
 from orchestrator.cluster import allocation
 from orchestrator.cluster.allocation import OBJECT_STORE_BYTES
-from orchestrator.engine.redaction import redacted
-from orchestrator.engine.symbols import OWN_PACKAGES, source_file
+from orchestrator.engine.sources import write_own_files
 
 EVERYWHERE = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -58,21 +57,9 @@ def _environment(values: dict[str, str]) -> Iterator[None]:
             os.environ.pop(name) if value is None else os.environ.update({name: value})
 
 
-def snapshot(modules: Iterable[str], folder: Path) -> list[str]:
-    """Copies the code that workers will run. Edits during a run then reach none, and nodes need only the libraries."""
-    for package in OWN_PACKAGES:
-        top = source_file(package)
-        assert top is not None
-        shutil.copytree(top.parent, folder / package, ignore=shutil.ignore_patterns("__pycache__"))
-    for module in modules:
-        parts = module.split(".")
-        for depth in range(1, len(parts) + 1):
-            file = source_file(".".join(parts[:depth]))
-            if file and file.exists() and parts[0] not in (*OWN_PACKAGES, "__main__"):
-                target = folder.joinpath(*parts[: depth if file.name == "__init__.py" else depth - 1], file.name)
-                target.parent.mkdir(parents=True, exist_ok=True)
-                shutil.copy(file, target)
-    return [str(entry) for entry in sorted(folder.iterdir())]
+def snapshot(folder: Path) -> list[str]:
+    """ecgclip as it was hashed, for the workers. Edits during a run then reach none, and nodes need only the libraries."""
+    return list(map(str, write_own_files(folder)))
 
 
 def _address() -> str | None:
@@ -82,6 +69,11 @@ def _address() -> str | None:
             f"RAY_ADDRESS is {redacted(address)}, but the driver must run on the cluster. Use `ray job submit`."
         )
     return None if address in ("", "local") else address
+
+
+def is_private() -> bool:
+    """Whether a study starts a cluster of its own."""
+    return _address() is None
 
 
 def prepare_environment() -> None:

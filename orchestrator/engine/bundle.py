@@ -3,11 +3,60 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import copy
+import math
+import sys
 from collections.abc import Iterable
+from typing import Any
 
 from ecgclip_core.errors import InputError
-from orchestrator.engine.symbols import Symbol, imported, is_own, reachable, single_imports, source_of
+from ecgclip_core.redaction import publishable
+from orchestrator.engine.sources import is_own
+from orchestrator.engine.symbols import Symbol, imported, reachable, single_imports, source_of
+
+LARGEST_ARRAY = 100_000  # numbers. A larger one is made by the statements that made it
+
+
+def _literal(value: Any, name: str) -> str | None:
+    library = type(value).__module__
+    if type(value).__name__ in ("ndarray", "Tensor") and library in ("numpy", "torch"):
+        numbers = _literal(value.tolist(), name) if math.prod(value.shape) <= LARGEST_ARRAY else None
+        maker, kind = "array" if library == "numpy" else "tensor", str(value.dtype).removeprefix("torch.")
+        return numbers and f"__import__({library!r}).{maker}({numbers}, dtype=__import__({library!r}).{kind})"
+    if library in ("argparse", "types") and type(value).__name__.endswith("Namespace"):
+        members = {key: _literal(item, key) for key, item in vars(value).items()}
+        arguments = ", ".join(f"{key!r}: {text}" for key, text in members.items() if text)
+        return f"__import__('types').SimpleNamespace(**{{{arguments}}})"
+    with contextlib.suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        if library == "builtins" and ast.literal_eval(repr(value)) == value:
+            return repr(value)
+    return None
+
+
+def _as_it_is(symbol: Symbol) -> str | None:
+    """A user's variable with the value that it has, since it may have come from the environment or a file."""
+    namespace = getattr(sys.modules.get(symbol.module), "__dict__", {})
+    if is_own(symbol.module) or symbol.name not in namespace or symbol.name.startswith("__"):
+        return None
+    text = _literal(namespace[symbol.name], symbol.name)
+    return text and f"{symbol.name} = {text}"
+
+
+def without_secrets(code: str) -> str:
+    """The user's part of a bundle, with secrets hidden and this machine's paths cut down to their last part."""
+    ours, marker, theirs = code.partition("def _define_own_components(")
+    tree = ast.parse(marker + theirs)
+    for node in ast.walk(tree):
+        pairs = zip(node.keys, node.values, strict=True) if isinstance(node, ast.Dict) else ()
+        named: list[tuple[Any, Any]] = [(getattr(key, "value", ""), value) for key, value in pairs]
+        if isinstance(node, ast.Assign | ast.AnnAssign | ast.keyword):
+            target = getattr(node, "target", None) or getattr(node, "targets", [node])[0]
+            named.append((getattr(target, "id", None) or getattr(target, "arg", ""), node.value))
+        for name, value in (*named, ("", node)):
+            if isinstance(value, ast.Constant) and isinstance(value.value, str):
+                value.value = next(iter(publishable({name: value.value}).values()))
+    return ours + ast.unparse(tree) + "\n" if marker else code
 
 
 def _in_place_of(name: str, target: Symbol) -> list[str]:
@@ -67,6 +116,8 @@ def _pasted(symbols: Iterable[Symbol]) -> tuple[list[str], list[str]]:
     for symbol in symbols:
         source = source_of(symbol.module)
         single, place = source.imports.get(symbol.name), modules.setdefault(symbol.module, len(modules))
+        if value := _as_it_is(symbol):
+            single = None
         if single and (target := imported(single)):
             definitions |= {(place, 0, line): line for line in _in_place_of(symbol.name, target)}
             continue
@@ -75,11 +126,14 @@ def _pasted(symbols: Iterable[Symbol]) -> tuple[list[str], list[str]]:
         owner = (
             (ast.unparse(single) if isinstance(single, ast.ImportFrom) else "an import") if single else symbol.module
         )
+        owner = value or owner
         if symbol.name and owners.setdefault(symbol.name, owner) != owner:
             raise InputError(
-                f'"{symbol.name}" means one thing in {owners[symbol.name]} and another in {owner}. Rename one of them.'
+                f'"{symbol.name}" means one thing in {symbol.module} and another elsewhere in your files. Rename one of them.'
             )
-        for statement in source.definitions.get(symbol.name, ()):
+        if value:
+            definitions[0, -1, symbol.name] = value
+        for statement in () if value else source.definitions.get(symbol.name, ()):
             definitions[place, statement.lineno, str(statement.col_offset)] = ast.unparse(
                 _WithoutInnerImports(source.package).visit(copy.deepcopy(statement))
             )
@@ -88,7 +142,7 @@ def _pasted(symbols: Iterable[Symbol]) -> tuple[list[str], list[str]]:
 
 def bundled(roots: Iterable[Symbol], header: str) -> str:
     """A user's code gets a scope of its own, so that its names cannot clash with ecgclip's."""
-    symbols = _in_running_order(reachable(roots))
+    symbols = _in_running_order(reachable(roots, lambda symbol: bool(_as_it_is(symbol))))
     imports, definitions = _pasted(symbol for symbol in symbols if is_own(symbol.module))
     parts = [f"{header}\n\nfrom __future__ import annotations\n\n" + "\n".join(imports), *definitions]
     if theirs := [

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from orchestrator.engine.identity import digest
+from orchestrator.engine.digests import digest
 from orchestrator.engine.step import GroupStep, Needs, Step
 
 MEMORY_MARGIN = 1.1

@@ -22,7 +22,7 @@ import pyarrow
 from pyarrow import fs
 
 from ecgclip_core.errors import InputError
-from orchestrator.engine.redaction import redacted
+from ecgclip_core.redaction import redacted
 
 PAUSES_S = (0.5, 2, 5)  # between tries, when the store has a passing fault
 _PASSING_ERRNOS = (errno.ESTALE, errno.EIO, errno.ETIMEDOUT, errno.ECONNRESET)  # as NFS gives them
@@ -106,6 +106,11 @@ class Folder:
         start = len(self.path()) + 1
         return {entry.path[start:]: entry.size for entry in self._entries(True) if entry.is_file}
 
+    def size_of(self, name: str) -> int:
+        """Of a file or a whole subfolder."""
+        entry = self.filesystem.get_file_info(self.path(name))
+        return entry.size if entry.is_file else sum((self / name).sizes().values())
+
     @_patient
     def read(self, name: str) -> bytes:
         with self.filesystem.open_input_stream(self.path(name), compression=None) as stream:
@@ -178,6 +183,9 @@ class Folder:
 
     def write_json(self, name: str, value: Any) -> None:
         self.write(name, json.dumps(value).encode())
+
+    def move(self, name: str, target: Folder, new_name: str) -> None:
+        self.filesystem.move(self.path(name), target.path(new_name))
 
     @_patient
     def delete(self, name: str) -> None:

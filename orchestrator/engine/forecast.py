@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from statistics import median
 from typing import Any
 
-from orchestrator.engine.identity import digest
+from orchestrator.engine.digests import digest
 from orchestrator.engine.plan import Node
 
 

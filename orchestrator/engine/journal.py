@@ -3,44 +3,76 @@
 from __future__ import annotations
 
 import datetime
-from collections.abc import Iterable
+import re
+from collections.abc import Collection, Iterable
 from typing import Any
 
-from orchestrator.engine.lease import holders
+from orchestrator.engine.lease import live_drivers
 from orchestrator.engine.plan import Node, Plan, differences
 from orchestrator.engine.store import Store
 
+Journal = dict[str, Any]
+_FILE = re.compile(r"(.+-[0-9a-f]{6})\.json")
 
-def write_journal(plan: Plan, name: str, selected: Iterable[Node], about: dict[str, Any]) -> None:
+
+def journal_of(plan: Plan, name: str, selected: Iterable[Node], about: dict[str, Any]) -> Journal:
     """`name` is the same for runs that supersede each other."""
     chosen = set(selected)
     steps = [
         {
             "id": node.id,
+            "stamp": node.stamp,
             "name": node.name,
             "state": node.state,
             "share": node.progress.get("share"),
             "cause": node.cause,
+            "selected": node in chosen,
         }
-        | {"selected": node in chosen}
         for node in plan.nodes.values()
     ]
-    updated = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
-    plan.store.plans.write_json(f"{name}.json", about | {"name": name, "updated": updated, "steps": steps})
+    updated = datetime.datetime.now(datetime.UTC).isoformat(timespec="milliseconds")
+    return about | {"name": name, "updated": updated, "steps": steps}
 
 
-def journals(store: Store) -> list[dict[str, Any]]:
+def write_journal(store: Store, journal: Journal) -> None:
+    store.plans.write_json(f"{journal['name']}.json", journal)
+
+
+def read_journal(store: Store, name: str) -> Journal | None:
+    """None if it is missing or damaged."""
+    found = store.plans.read_json(f"{name}.json")
+    return found if isinstance(found, dict) and found.keys() >= {"name", "updated", "steps", "lease"} else None
+
+
+def plan_names(store: Store) -> list[str]:
+    return [found[1] for name in store.plans.names() if (found := _FILE.fullmatch(name))]
+
+
+def journals(store: Store) -> list[Journal]:
     """Oldest first. Steps of a driver that has died are shown as stopped."""
-    live = holders(store)
-    found = sorted(
-        filter(None, map(store.plans.read_json, store.plans.names())), key=lambda journal: journal["updated"]
-    )
+    live = live_drivers(store)
+    found = [journal for name in plan_names(store) if (journal := read_journal(store, name))]
     for journal in found:
         journal["active"] = journal.pop("lease") in live
         for step in journal["steps"]:
             if step["state"] == "running" and not journal["active"]:
                 step["state"] = "stopped"
-    return found
+    return sorted(found, key=lambda journal: datetime.datetime.fromisoformat(journal["updated"]))
+
+
+def carried_over(earlier: Journal | None, absent: Collection[str]) -> list[dict[str, list[str]]]:
+    """Results of the plan that is superseded, which stay wanted while data that it had is away."""
+    if earlier is None:
+        return []
+    carried = [entry for entry in earlier.get("carried", ()) if any(name in absent for name in entry["while_absent"])]
+    if lost := sorted(set(absent) - set(earlier.get("absent", ()))):
+        carried.append({"while_absent": lost, "ids": [step["id"] for step in earlier["steps"]]})
+    return carried
+
+
+def wanted_by(journal: Journal) -> set[str]:
+    carried = (result_id for entry in journal.get("carried", ()) for result_id in entry["ids"])
+    return {*carried, *(step["id"] for step in journal["steps"])}
 
 
 def explain_changes(plan: Plan, study: str, preset: str) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from orchestrator.engine.demand import Peak
@@ -30,3 +30,4 @@ class Outcome:
     seconds: float
     hardware: str
     peak: Peak = Peak()  # noqa: RUF009
+    versions: dict[str, str] = field(default_factory=dict)  # of the worker's libraries

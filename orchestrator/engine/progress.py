@@ -30,8 +30,8 @@ class Reporter:
         self._writing: Future[None] | None = None
 
     def give(self, order: Order) -> None:
-        """The driver's side. An order to an earlier attempt does not count."""
-        self.work.write_json(ORDER, {self.attempt: order})
+        """The driver's side. An order to another attempt does not count."""
+        self.work.write_json(ORDER, (self.work.read_json(ORDER) or {}) | {self.attempt: order})
 
     def post(self, progress: dict[str, Any], *, now: bool = False) -> None:
         """At most every two seconds, unless `now`. It is also where a cancellation arrives."""

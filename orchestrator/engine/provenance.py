@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import os
 import platform
+import socket
 import subprocess
 import sys
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
+
+import psutil
 
 PACKAGES = (
     "ecgclip",
@@ -16,6 +20,7 @@ PACKAGES = (
     "timm",
     "transformers",
     "tokenizers",
+    "peft",
     "numpy",
     "scipy",
     "pywavelets",
@@ -33,13 +38,31 @@ def installed_version(package: str) -> str:
 
 
 @cache
+def library_versions() -> dict[str, str]:
+    """Of those that this machine has."""
+    found = {package: installed_version(package) for package in PACKAGES[1:]}
+    return {"python": platform.python_version()} | {name: one for name, one in found.items() if one != "not installed"}
+
+
+@cache
 def versions() -> dict[str, str]:
-    found = {"python": platform.python_version()} | {package: installed_version(package) for package in PACKAGES}
+    found = {"ecgclip": installed_version("ecgclip")} | library_versions()
     checkout = Path(__file__).resolve().parents[2]
     if (checkout / ".git").exists():
         described = ["git", "-C", str(checkout), "describe", "--always", "--dirty", "--abbrev=12"]
         found["commit"] = subprocess.run(described, capture_output=True, text=True).stdout.strip()
     return found
+
+
+@cache
+def process_space() -> str:
+    """Equal for two processes only if each can look the other up by its id."""
+    namespace = Path("/proc/self/ns/pid")
+    return f"{socket.gethostname()} {round(psutil.boot_time())} {namespace.readlink() if namespace.exists() else ''}"
+
+
+def process_identity() -> str:
+    return f"{process_space()} {os.getpid()}"
 
 
 @cache

@@ -3,29 +3,29 @@
 from __future__ import annotations
 
 import contextlib
-import datetime
 import queue
 import threading
 import time
-import traceback
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
+from ecgclip_core.errors import InputError
+from ecgclip_core.redaction import redacted
+from orchestrator.engine.attempts import Attempts
 from orchestrator.engine.demand import GPU_SHARES, Demand, Peak
-from orchestrator.engine.identity import digest
 from orchestrator.engine.outcome import ClusterLostError, Outcome, StepError
 from orchestrator.engine.placement import MAX_GROUPS, fits_one_machine, groups_at_once, place, room_for, within_memory
 from orchestrator.engine.plan import Node
 from orchestrator.engine.progress import PROGRESS
-from orchestrator.engine.redaction import redacted
-from orchestrator.engine.step import DatasetStep, Facts, GroupStep, Job, Needs, Step
-from orchestrator.engine.store import Store
+from orchestrator.engine.step import DatasetStep, GroupStep, Job, Needs, Step
 
 ATTEMPTS = 4  # in a row without progress, when the fault may not be the step's
 MAX_QUEUED = 4  # beyond what the cluster can hold: the demand that an autoscaler sees
 NODE_GRACE_S = 120  # for a lost node to come back, when what remains cannot hold a step
 ALL_MEMORY = 1 << 50
+TAKEN_OVER = "another driver took it over while this one was suspended"
+LOOK_EVERY_S = 0.5  # at the claims, while another driver runs a step that this one needs
 
 
 class Cluster(Protocol):
@@ -48,6 +48,7 @@ class _Running:
     granted: Needs
     thread: threading.Thread
     cancelled: bool = False
+    lost: bool = False  # its claim has gone to another driver
     had_company: bool = False
 
 
@@ -55,17 +56,10 @@ class Scheduler:
     """Driven by `tick` from one thread. Each running step has a thread that only waits for the cluster."""
 
     def __init__(
-        self,
-        store: Store,
-        cluster: Cluster,
-        provenance: Facts,
-        on_change: Callable[[Node], None],
-        *,
-        wait: bool = False,
-        checkpoint_s: float | None = None,
+        self, attempts: Attempts, cluster: Cluster, on_change: Callable[[Node], None], *, wait: bool = False
     ) -> None:
-        self.store, self.cluster, self.provenance, self.on_change = store, cluster, provenance, on_change
-        self.wait, self.checkpoint_s, self.demand = wait, checkpoint_s, Demand()
+        self.attempts, self.cluster, self.on_change = attempts, cluster, on_change
+        self.wait, self.demand, self._looked_at = wait, Demand(), 0.0
         self.waiting: dict[Node, None] = {}
         self.running: dict[Node, _Running] = {}
         self._finished: queue.SimpleQueue[tuple[Node, Outcome | BaseException]] = queue.SimpleQueue()
@@ -90,12 +84,33 @@ class Scheduler:
         return groups_at_once(needs, machines)
 
     def tick(self, timeout_s: float = 0.5) -> None:
-        self._launch()
-        self.cluster.rest()
+        if time.monotonic() - self._looked_at > LOOK_EVERY_S:
+            with contextlib.suppress(OSError):
+                self._look_at_claims()
+            self._looked_at = time.monotonic()
+        if self._launch():
+            timeout_s = 0
+        else:
+            self.cluster.rest()
         with contextlib.suppress(queue.Empty):
             self._conclude(*self._finished.get(timeout=timeout_s))
         for node, running in self.running.items():
             _read_progress(node, running)
+
+    def _look_at_claims(self) -> None:
+        own = self.attempts.lease.own()
+        for node, running in self.running.items():
+            if node.id not in own and not running.lost:
+                running.lost = True
+                running.job.reporter.give("cancel")
+        awaited = [node for node in self.waiting if node.elsewhere]
+        claimed = self.attempts.lease.of_others() if awaited else {}
+        for node in awaited:
+            self.attempts.plan.catch_up(node)
+            if node.result:
+                self._end(node, "cached")
+            elif node.id not in claimed:
+                node.state, node.elsewhere = "to run", ""
 
     def cancel(self, node: Node) -> None:
         if node in self.running:
@@ -107,12 +122,14 @@ class Scheduler:
     def stop(self) -> None:
         """Gives up on what is running, and asks training to write a checkpoint first."""
         for node, running in list(self.running.items()):
-            if isinstance(node.step, GroupStep) and not running.cancelled:
+            if isinstance(node.step, GroupStep) and not running.cancelled and not running.lost:
                 with contextlib.suppress(OSError):
                     running.job.reporter.give("pause")
                     if running.job.work.read_json(PROGRESS):  # else it has taken no step yet
                         self._pausing[node] = running
             self._end(node, "stopped")
+        for node in self.waiting:
+            node.state = "to run"
         self.waiting.clear()
 
     def await_checkpoints(self, patience_s: float, say: Callable[[str], None]) -> None:
@@ -134,7 +151,7 @@ class Scheduler:
     def _end(self, node: Node, state: Any, cause: str = "") -> None:
         self.waiting.pop(node, None)
         self.running.pop(node, None)
-        node.state, node.cause = state, cause
+        node.state, node.cause, node.elsewhere = state, cause, ""
         self.on_change(node)
 
     def _starts_cold(self, node: Node) -> bool:
@@ -144,7 +161,8 @@ class Scheduler:
         for node in list(self.waiting):
             if failed := next((source for source in node.inputs if source.state in ("failed", "blocked")), None):
                 self._end(node, "blocked", failed.cause if failed.state == "blocked" else f"{failed.name} failed")
-        return sorted((node for node in self.waiting if all(one.result for one in node.inputs)), key=self._starts_cold)
+        ready = (node for node in self.waiting if not node.elsewhere and all(one.result for one in node.inputs))
+        return sorted(ready, key=self._starts_cold)
 
     def _free(self, machines: Sequence[Needs]) -> tuple[list[Needs], int]:
         """What the running steps leave of each machine, and how many of them have found no room yet."""
@@ -154,7 +172,8 @@ class Scheduler:
             free, queued = left or free, queued + (left is None)
         return free, queued
 
-    def _launch(self) -> None:
+    def _launch(self) -> bool:
+        """Returns whether it found results of other drivers, after which more steps may be ready."""
         machines, ready = self.cluster.machines(), self._ready()
         free, queued = self._free(machines)
         models = [self.demand.needs(node.step) for node in ready if isinstance(node.step, GroupStep)]
@@ -177,9 +196,9 @@ class Scheduler:
             if isinstance(step, DatasetStep):
                 needs = replace(needs, workers=max(1, min(step.blocks(), room_for(needs, free))))
             left = place(needs, free, together=_stays_together(step, needs, machines))
-            if left or (self.wait and queued < MAX_QUEUED):
+            if (left or (self.wait and queued < MAX_QUEUED)) and self._start(node, needs):
                 free, queued, groups = left or free, queued + (left is None), groups + isinstance(step, GroupStep)
-                self._start(node, needs)
+        return any(node.result for node in ready)
 
     def _has_home(self, node: Node, machines: Sequence[Needs]) -> bool:
         needs = node.step.needs()
@@ -190,25 +209,19 @@ class Scheduler:
             self._end(node, "failed", "The cluster has lost the nodes that this step needs.")
         return False
 
-    def _start(self, node: Node, granted: Needs) -> None:
-        work = self.store.work / node.id
-        stamps = {"stamp": node.stamp, "inputs": [source.stamp for source in node.inputs]}
+    def _start(self, node: Node, granted: Needs) -> bool:
         try:
-            if work.read_json("stamp.json") != stamps:  # checkpoints that were made from other inputs
-                self.store.work.delete(node.id)
-                work.write_json("stamp.json", stamps)
-                node.progress = {}
-            work.drop_partial_files()
-            results = {
-                step: source.result
-                for step, source in zip(node.step.inputs(), node.inputs, strict=True)
-                if source.result
-            }
-            job = Job(node.step, results, self.store.new_attempt(node.id), work, checkpoint_s=self.checkpoint_s)
-        except OSError as error:
-            self._fail(node, error)
-            return
-
+            job = self.attempts.begin(node)
+        except (OSError, InputError) as error:
+            self._fail(node, None, error)
+            return False
+        if job is None:
+            if node.result:
+                self._end(node, "cached")
+            elif node.elsewhere:
+                node.state = "running"
+                self.on_change(node)
+            return False
         execute = self.cluster.start(job, granted)
 
         def wait_for_it() -> None:
@@ -224,6 +237,7 @@ class Scheduler:
             running.had_company |= len(self.running) > 1
         self.on_change(node)
         thread.start()
+        return True
 
     def _conclude(self, node: Node, outcome: Outcome | BaseException) -> None:
         if isinstance(outcome, ClusterLostError):
@@ -232,25 +246,29 @@ class Scheduler:
         running = self.running[node]
         running.thread.join()
         _read_progress(node, running)
-        if isinstance(outcome, Outcome):
+        with contextlib.suppress(OSError):
+            running.lost |= not self.attempts.lease.holds(node.id)
+        if running.lost and not running.cancelled:
+            self._try_again(node, running, TAKEN_OVER)
+        elif isinstance(outcome, Outcome):
             self._commit(node, running, outcome)
         elif running.cancelled:
-            with contextlib.suppress(OSError):  # its progress stays on record; its checkpoints would only fill the disk
-                for name in set(running.job.work.names()) - {"stamp.json", PROGRESS}:
-                    running.job.work.delete(name)
+            self.attempts.abandon(node, running.job, with_checkpoints=True)  # its progress stays on record
             self._end(node, "cancelled")
         elif isinstance(outcome, StepError) and _may_pass(outcome, running):
             self._retry(node, running, outcome)
         else:
-            self._fail(node, outcome)
+            self._fail(node, running.job, outcome)
 
     def _commit(self, node: Node, running: _Running, outcome: Outcome) -> None:
         self.demand.learn(node.step, outcome.peak)
         try:
-            node.result = self.store.commit(node.id, running.job.output, self._manifest(node, running, outcome))
-            self._end(node, "done")
-        except OSError as error:
-            self._fail(node, error)
+            if self.attempts.commit(node, running.job, running.granted, outcome):
+                self._end(node, "done")
+            else:
+                self._try_again(node, running, TAKEN_OVER)
+        except (OSError, InputError) as error:
+            self._fail(node, running.job, error)
 
     def _retry(self, node: Node, running: _Running, error: StepError) -> None:
         losses, furthest = self._losses.get(node, (0, 0))
@@ -258,37 +276,21 @@ class Scheduler:
         losses = 1 if reached > furthest else losses + 1
         self._losses[node] = losses, max(reached, furthest)
         if losses == ATTEMPTS:
-            self._fail(node, StepError(f"{error.cause} That happened {ATTEMPTS} times in a row.", error.trace))
+            cause = f"{error.cause} That happened {ATTEMPTS} times in a row."
+            self._fail(node, running.job, StepError(cause, error.trace))
             return
         if error.fault != "passing":
             self.demand.learn(node.step, Peak(running.granted.memory * (2 if error.fault == "memory" else 0)))
-        self._end(node, "to run", _first_line(error.cause) if error.fault == "passing" else "it needs more room")
+        self._try_again(node, running, _first_line(error.cause) if error.fault == "passing" else "it needs more room")
+
+    def _try_again(self, node: Node, running: _Running, cause: str) -> None:
+        self.attempts.abandon(node, running.job)
+        self._end(node, "to run", cause)
         self.waiting = {node: None} | self.waiting
 
-    def _fail(self, node: Node, error: BaseException) -> None:
-        cause, trace = f"{type(error).__name__}: {error}", "".join(traceback.format_exception(error))
-        if isinstance(error, StepError):
-            cause, trace = error.cause, error.trace
-        with contextlib.suppress(OSError):
-            self.store.drop_attempts(node.id)  # the partial output may be what filled the disk
-            (self.store.root / "logs").write(f"{node.id}.log", redacted(f"{node.name}\n{cause}\n\n{trace}").encode())
-        self._end(node, "failed", _first_line(cause))
-
-    def _manifest(self, node: Node, running: _Running, outcome: Outcome) -> Facts:
-        pace, amount = node.step.pace()
-        return {
-            "label": node.step.label,
-            "stamp": node.stamp,
-            "input_stamps": [source.stamp for source in node.inputs],
-            "identity": node.identity,
-            "facts": outcome.facts,
-            "finished": datetime.datetime.now(datetime.UTC).isoformat(),
-            "seconds": outcome.facts.get("seconds", outcome.seconds),  # a resumed step knows its earlier time
-            "hardware": outcome.hardware,
-            "resources": vars(running.granted),
-            "pace": {"key": digest(pace)[:12], "amount": amount},
-            "provenance": self.provenance,
-        }
+    def _fail(self, node: Node, job: Job | None, error: BaseException) -> None:
+        self.attempts.abandon(node, job)
+        self._end(node, "failed", _first_line(self.attempts.log(node, error)))
 
 
 def _stays_together(step: Step, needs: Needs, machines: Sequence[Needs]) -> bool:

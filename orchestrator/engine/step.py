@@ -14,6 +14,8 @@ from orchestrator.engine.store import Result
 if TYPE_CHECKING:
     from polars import DataFrame
 
+    from orchestrator.engine.shipment import Shipment
+
 Value = TypeVar("Value")
 Facts = dict[str, Any]  # a small JSON summary, kept in the manifest
 Batch = dict[str, Any]  # a column's name -> its values, one for each row
@@ -136,6 +138,9 @@ class Job:
     work: Folder  # survives an interruption, and is deleted once the result is complete
     device: str = "cpu"
     checkpoint_s: float | None = None  # None: as often as they cost little
+    identity: Facts = field(default_factory=dict)
+    shipment: Shipment | None = None
+    has_user_code: bool = False  # in the step or in its inputs
     rehearsal: bool = False
     on_epoch: Callable[[Facts], None] | None = None  # to be called in every worker
     reporter: Reporter = field(init=False, repr=False)

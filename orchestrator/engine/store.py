@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import hashlib
 import json
 import os
+import re
 import secrets
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,7 +17,10 @@ import numpy as np
 from ecgclip_core.errors import InputError
 from orchestrator.engine.folder import Folder
 
-STORE_FORMAT = 1
+STORE_FORMAT = 2
+MANIFEST = "manifest.json"
+RESULT_ID = re.compile(r"\w[\w.-]*-[0-9a-f]{16}-[0-9a-f]{10}")
+_ATTEMPT = re.compile("[0-9a-f]{8}")
 DEFAULT_STORE = "~/ecgclip-runs"
 _DTYPES = {
     "BOOL": "?",
@@ -58,13 +61,26 @@ class Store:
         self.root = Folder.at(location or os.environ.get("ECGCLIP_STORE") or DEFAULT_STORE)
         self.results, self.work, self.plans = (self.root / name for name in ("results", "work", "plans"))
         try:
-            self._about = self.root.read_json("store.json")
+            self._about = self._read_about()
         except OSError as error:
             raise InputError(f"The store {self.root} cannot be read: {error}") from None
-        if self._about and self._about["format"] > STORE_FORMAT:
+
+    def _read_about(self) -> Any:
+        try:
+            about = json.loads(self.root.read("store.json"))
+            number = int(about["format"])
+            if number <= STORE_FORMAT:
+                bytes.fromhex(about["id"] + about["key"])
+        except FileNotFoundError:
+            return None
+        except (ValueError, TypeError, KeyError):
             raise InputError(
-                f"The store {self.root} has format {self._about['format']}, from a later ecgclip. Upgrade."
-            )
+                f"{self.root}/store.json is not ecgclip's, or is cut short. Name another --store, or restore the file. "
+                "If you delete it, results stay, but MLflow gets new runs and private ids get new hashes."
+            ) from None
+        if number > STORE_FORMAT:
+            raise InputError(f"The store {self.root} has format {number}, from a later ecgclip. Upgrade.")
+        return about
 
     @property
     def exists(self) -> bool:
@@ -79,10 +95,11 @@ class Store:
         return Path(os.environ.get("XDG_CACHE_HOME", "~/.cache")).expanduser() / "ecgclip" / name
 
     def initialise(self) -> None:
-        """Call it while holding the lease."""
-        self._about = self.root.read_json("store.json")
-        if self._about is None:
-            self._about = {"format": STORE_FORMAT, "id": secrets.token_hex(8), "key": secrets.token_hex(32)}
+        """Call it while holding the store's claim. It also brings a store of format 1 to this one."""
+        self._about = self._read_about()
+        if self._about is None or self._about["format"] < STORE_FORMAT:
+            about = self._about or {"id": secrets.token_hex(8), "key": secrets.token_hex(32)}
+            self._about = about | {"format": STORE_FORMAT}
             self.root.write_json("store.json", self._about)
 
     @property
@@ -95,7 +112,7 @@ class Store:
         return bytes.fromhex(self._about["key"])
 
     def manifest(self, result_id: str) -> dict[str, Any] | None:
-        return (self.results / result_id).read_json("manifest.json")
+        return (self.results / result_id).read_json(MANIFEST)
 
     def result(self, result_id: str) -> Result | None:
         manifest = self.manifest(result_id)
@@ -104,23 +121,19 @@ class Store:
         files = self.results / result_id / manifest["attempt"]
         return Result(files, manifest) if files.sizes().items() >= manifest["files"].items() else None
 
-    def drop_attempts(self, result_id: str) -> None:
-        """A complete result stays as it is until `commit` replaces its manifest."""
-        folder, current = self.results / result_id, self.manifest(result_id) or {}
-        for name in set(folder.names()) - {"manifest.json", current.get("attempt")}:
-            folder.delete(name)
+    def attempts(self, result_id: str) -> list[str]:
+        return list(filter(_ATTEMPT.fullmatch, (self.results / result_id).names()))
+
+    def finished_attempts(self, result_id: str) -> list[str]:
+        """The one that the manifest describes, and those that it replaced."""
+        manifest = self.manifest(result_id)
+        return [*manifest.get("replaced", ()), manifest["attempt"]] if manifest else []
+
+    def unfinished_attempts(self, result_id: str) -> list[str]:
+        return sorted(set(self.attempts(result_id)) - set(self.finished_attempts(result_id)))
 
     def new_attempt(self, result_id: str) -> Folder:
         """An empty folder to write to."""
-        self.drop_attempts(result_id)
         folder = self.results / result_id / secrets.token_hex(4)
         folder.create()  # here, since NFS would let this node go on believing that there is none
         return folder
-
-    def commit(self, result_id: str, files: Folder, manifest: dict[str, Any]) -> Result:
-        attempt = files.inside.rpartition("/")[2]
-        manifest = {"format": STORE_FORMAT, "id": result_id, "attempt": attempt, "files": files.sizes()} | manifest
-        (self.results / result_id).write_json("manifest.json", manifest)
-        with contextlib.suppress(OSError):  # NFS refuses while a worker still has a checkpoint open
-            self.work.delete(result_id)
-        return Result(files, manifest)

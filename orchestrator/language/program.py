@@ -19,7 +19,7 @@ from orchestrator.language.wiring import Bench, Row
 from orchestrator.records import Account
 from orchestrator.steps.answer import ANSWERS, GivenAnswers, TrainAnswerer
 from orchestrator.study.cohorts import Cohorts, data_of
-from orchestrator.study.declaration import key_of
+from orchestrator.study.declaration import file_stems
 from orchestrator.study.description import compared_settings, described_signal, flat_settings, settings_of
 from orchestrator.study.questions import NoAnswerError
 from orchestrator.study.tabled import DeferredTable, Place, TabledStudy, Tracked, deferred_table
@@ -92,7 +92,8 @@ class LanguageProgram(TabledStudy):
                 release = ""
                 if isinstance(model, TrainAnswerer):
                     about |= {**dict(model.spec), "train": model.training, "group": model.group}
-                    release = f"{questions.name}-{key_of(name)}.safetensors" * (bool(name) and not seed)
+                    if name and not seed:
+                        release = f"{questions.name}-{file_stems(self.study.models)[name]}.safetensors"
                 self.track(
                     model,
                     Tracked(settings_of(about, self.plan.checksums), release, partial(self._files, bench, answered)),

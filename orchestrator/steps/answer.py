@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -22,6 +21,7 @@ from orchestrator.steps.embed import EMBEDDINGS, Embed
 from orchestrator.steps.fitting import WEIGHTS, FitStep
 from orchestrator.steps.inputs import FILE_COLUMNS, Inputs, ShardsStep, planned_windows, write_shard
 from orchestrator.steps.sizes import SMALL_TOWER_BYTES, loading_bytes, pretrained_bytes
+from orchestrator.steps.train import Weighted
 
 if TYPE_CHECKING:
     from ecgclip_core.language.task import AnswerTask
@@ -75,7 +75,7 @@ def _windows(job: Job, step: Ecgs | None) -> Windows | None:
     if not isinstance(step, Embed):
         return step.windows(job) if step else None
     if job.rehearsal:
-        shape = len(step.windows.records.value), vars(step.model)["spec"].embedding_size
+        shape = len(step.windows.records.value), step.model.spec.embedding_size
         embeddings = np.random.default_rng(0).standard_normal(shape, np.float32)
     else:
         embeddings = job.results[step].arrays(EMBEDDINGS)["embeddings"]
@@ -90,7 +90,7 @@ class TrainAnswerer(FitStep):
     validation: Rows
     train_ecgs: Ecgs | None
     validation_ecgs: Ecgs | None
-    tower: Step | None  # goes into the file, so that it can answer about new ECGs
+    tower: Weighted | None  # goes into the file, so that it can answer about new ECGs
     synthetic: bool
 
     def task(self, job: Job) -> AnswerTask:
@@ -119,9 +119,12 @@ class TrainAnswerer(FitStep):
 
     def weights(self, job: Job, task: AnswerTask) -> bytes:
         from ecgclip_core.language.release import answerer_bytes
+        from ecgclip_core.model.weights import WeightsFile
 
-        with job.results[self.tower].files.on_disk(WEIGHTS) if self.tower else contextlib.nullcontext() as tower:
-            return answerer_bytes(task.answerer, tower, self.synthetic)
+        if not self.tower:
+            return answerer_bytes(task.answerer, None, self.synthetic)
+        with job.results[self.tower].files.on_disk(WEIGHTS) as path:
+            return answerer_bytes(task.answerer, WeightsFile(path, self.tower.spec), self.synthetic)
 
     def check(self) -> None:
         require_extra("peft", "language")
@@ -161,7 +164,7 @@ class AnswerQuestions(Step):
         from ecgclip_core.language.release import ReleasedAnswerer
 
         with job.results[self.model].files.on_disk(WEIGHTS) as path:
-            released = ReleasedAnswerer(path, job.device)
+            released = ReleasedAnswerer(path, job.device, self.model.spec)
         stored = None
         if ecgs := _windows(job, self.ecgs):
             real = ecgs.take(ecgs.firsts())

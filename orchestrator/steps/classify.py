@@ -67,11 +67,11 @@ class TrainClassifier(FitStep):
         return self.pace_of(self.spec, len(self.train_labels.value[0]))
 
 
-def _classifier(trained: Result, device: str) -> Classifier:
+def _classifier(trained: Result, spec: ClassifierSpec, device: str) -> Classifier:
     from ecgclip_core.explain.classifier import load_classifier
 
     with trained.files.on_disk(WEIGHTS) as path:
-        return load_classifier(path).to(device)
+        return load_classifier(path, spec).to(device)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -83,7 +83,10 @@ class Classify(Step):
     def run(self, job: Job) -> Facts:
         from ecgclip_core.explain.classifier import SHEETS_PER_PASS
 
-        model, windows = _classifier(job.results[self.model], job.device), stored_windows(job.results[self.sheets])
+        model, windows = (
+            _classifier(job.results[self.model], self.model.spec, job.device),
+            stored_windows(job.results[self.sheets]),
+        )
         probabilities = model.probabilities(model.logits(windows.batches(windows.firsts(), SHEETS_PER_PASS)))
         arrays = {"superclass/probabilities": probabilities, "superclass/threshold": model.calibration[2].cpu().numpy()}
         job.output.write(SCORES, save(arrays))
@@ -101,10 +104,10 @@ def _first_windows(signal: Signal, records: Batch) -> Iterator[Batch]:
         yield {name: batch[name][batch["window"] == 0] for name in ("row", "signal_mv")}
 
 
-def _gathered(trained: Result, batch: Batch) -> Batch:
+def _gathered(trained: Result, spec: ClassifierSpec, batch: Batch) -> Batch:
     from ecgclip_core.explain.gradcam import evidence_of
 
-    model = _classifier(trained, "cpu")
+    model = _classifier(trained, spec, "cpu")
     found = [evidence_of(model, window_mv).model_dump_json() for window_mv in batch["signal_mv"]]
     return {"row": batch["row"], "evidence": np.array(found, object)}
 
@@ -129,7 +132,7 @@ class GatherEvidence(DatasetStep):
     def stages(self, job: Job) -> Stages:
         return Stages(
             partial(_first_windows, self.model.spec.signal),
-            partial(_gathered, job.results[self.model]),
+            partial(_gathered, job.results[self.model], self.model.spec),
             partial(_write_evidence, job.output),
         )
 

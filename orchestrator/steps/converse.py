@@ -15,6 +15,7 @@ from ecgclip_core.explain.judging import first_won, hidden_order, verdict_reques
 from ecgclip_core.explain.recipe import BertScore, Writing
 from ecgclip_core.explain.report import Report, parsed_report, report_request, worded_facts
 from ecgclip_core.model.hub import HubModel
+from orchestrator.engine.identity import code_and_files_of
 from orchestrator.engine.step import Data, Facts, Job, Needs, Step
 from orchestrator.engine.store import Result
 from orchestrator.steps.classify import GatherEvidence, evidence_in
@@ -29,7 +30,9 @@ class ChatStep(Step):
     on_gpu: bool
 
     def ask(self, job: Job, requests: Sequence[Request]) -> list[str]:
-        return kept_replies(self.chat, requests, job.shared("replies"), job.device, lambda share: job.report(share, {}))
+        made_by = code_and_files_of(type(self.chat), job.identity["code"], job.identity["settings"]["chat"])
+        shelf = job.shared("replies")
+        return kept_replies(self.chat, requests, shelf, job.device, lambda share: job.report(share, {}), made_by)
 
     def check(self) -> None:
         self.chat.check()

@@ -9,6 +9,7 @@ from orchestrator.engine.step import Facts, Job, Needs, Step
 from orchestrator.steps.fitting import WEIGHTS
 from orchestrator.steps.inputs import Inputs, stored_windows
 from orchestrator.steps.sizes import worker_bytes
+from orchestrator.steps.train import Weighted
 
 EMBEDDINGS = "embeddings.safetensors"
 
@@ -18,7 +19,7 @@ class Embed(Step):
     """One unit vector for each record."""
 
     kind = "embed"
-    model: Step
+    model: Weighted
     windows: Inputs
     on_gpu: bool
 
@@ -27,7 +28,7 @@ class Embed(Step):
         from ecgclip_core.model.weights import WeightsFile
 
         with job.results[self.model].files.on_disk(WEIGHTS) as path:
-            model = WeightsFile(path).model().to(job.device)
+            model = WeightsFile(path, self.model.spec).model().to(job.device)
         windows = stored_windows(job.results[self.windows])
         embeddings = record_embeddings(window_embeddings(model, windows.batches()), windows.owners)
         job.output.write(EMBEDDINGS, save({"embeddings": embeddings}))
@@ -43,6 +44,4 @@ class Embed(Step):
         return len(self.windows.records.value) * 2048
 
     def pace(self) -> tuple[Any, float]:
-        return (repr(getattr(getattr(self.model, "spec", None), "encoder", None)), self.on_gpu), len(
-            self.windows.records.value
-        )
+        return (repr(self.model.spec.encoder), self.on_gpu), len(self.windows.records.value)

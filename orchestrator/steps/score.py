@@ -16,6 +16,7 @@ from orchestrator.steps.embed import EMBEDDINGS, Embed
 from orchestrator.steps.fitting import WEIGHTS
 from orchestrator.steps.sizes import worker_bytes
 from orchestrator.steps.texts import TextFeatures, feature_table
+from orchestrator.steps.train import Weighted
 
 SCORES = "scores.safetensors"
 Arrays = dict[str, np.ndarray]
@@ -47,7 +48,7 @@ def _features(job: Job, source: Embed | Data[np.ndarray]) -> np.ndarray:
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ZeroShot(Step):
     kind = "score"
-    model: Step
+    model: Weighted
     features: tuple[TextFeatures, ...]  # of the prompts, where the text tower is frozen
     prompts: Data[dict[str, PromptSet]]
     relative: bool
@@ -57,11 +58,12 @@ class ZeroShot(Step):
     target: Embed
 
     def run(self, job: Job) -> Facts:
+        from ecgclip_core.model.reference import reference_embedding
         from ecgclip_core.model.weights import WeightsFile
         from ecgclip_core.model.zero_shot import prompt_bank
 
         with job.results[self.model].files.on_disk(WEIGHTS) as path:
-            weights = WeightsFile(path)
+            weights = WeightsFile(path, self.model.spec)
             model = weights.model()
             model.text_tower = (
                 feature_table(job.results[step] for step in self.features) if self.features else weights.text_tower()
@@ -83,7 +85,7 @@ class ZeroShot(Step):
                 )
                 arrays["threshold"] = np.concatenate([arrays["threshold"], halves])
         _write(job, of_task)
-        return {}
+        return {"reference": reference_embedding(model)} if job.has_user_code else {}
 
     def memory_bytes(self) -> int:
         return worker_bytes(self.model.disk_bytes())

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from ecgclip_core.errors import InputError
 from ecgclip_core.model.encoder import Encoder
 from ecgclip_core.model.hub import HubModel, weight_files
+from ecgclip_core.settings import key_of_settings
 from orchestrator.engine.step import PROCESS_BYTES
 
 NOT_DOWNLOADED_BYTES = 440_000_000  # a base-size transformer's
 SMALL_TOWER_BYTES = 5_000_000
 
-_built: dict[str, int] = {}
+_built: dict[Hashable, int] = {}
 
 
 def pretrained_bytes(models: Iterable[HubModel | Path]) -> int:
@@ -32,8 +33,8 @@ def loading_bytes(models: Iterable[HubModel | Path]) -> int:
     return worker_bytes(pretrained_bytes(models))
 
 
-def _key(spec: Any) -> str:
-    return repr((spec.signal, spec.input, spec.encoder))
+def _key(spec: Any) -> Hashable:
+    return key_of_settings((spec.signal, spec.input, spec.encoder))
 
 
 def try_building(spec: Any, label: str, build: Callable[[], Any]) -> None:

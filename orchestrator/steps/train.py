@@ -62,7 +62,7 @@ class Train(FitStep):
         from ecgclip_core.model.weights import WeightsFile
 
         if self.init_from:
-            weights = WeightsFile(self.init_from)
+            weights = WeightsFile(self.init_from, self.spec)
             clip = weights.model()
             clip.text_tower = weights.text_tower()
             return clip
@@ -154,3 +154,6 @@ class GivenWeights(Step):
 
     def disk_bytes(self) -> int:
         return self.file.stat().st_size
+
+
+Weighted = Train | Untrained | GivenWeights

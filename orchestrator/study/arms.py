@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import replace
 from pathlib import Path
 
 from ecgclip_core.errors import InputError
 from ecgclip_core.recipe import Recipe
-from ecgclip_core.settings import UnknownSettingError
+from ecgclip_core.settings import UnknownSettingError, key_of_settings
 from orchestrator.study.declaration import Changes, Scores, Study, Weights
 from orchestrator.study.options import Options
 from orchestrator.study.questions import Arm
@@ -17,7 +18,7 @@ from orchestrator.study.wiring import Origin, Subject
 class Arms:
     def __init__(self, study: Study, options: Options) -> None:
         self.study, self.options = study, options
-        self._of_recipe: dict[str, Arm] = {}
+        self._of_recipe: dict[Hashable, Arm] = {}
         self._unused = dict.fromkeys(options.overrides, "")
         self.base = self._overridden(study.base)
         self.main = {
@@ -35,10 +36,9 @@ class Arms:
                 changed = recipe.changed(overrides)
                 break
             except UnknownSettingError as error:
-                path = next(path for path in overrides if f".{path}".endswith(f".{error.path}"))
-                del overrides[path]
-                if path in self._unused:
-                    self._unused[path] = str(error)
+                del overrides[error.path]
+                if error.path in self._unused:
+                    self._unused[error.path] = str(error)
         for path in overrides:
             self._unused.pop(path, None)
         return changed
@@ -64,7 +64,7 @@ class Arms:
                 recipe = self._overridden(recipe.changed(layer)) if depth == 0 else recipe.changed(layer)
             except InputError as error:
                 raise InputError(f'In "{name}": {error}') from None
-        key = repr(recipe)
+        key = key_of_settings(recipe)
         if main or key not in self._of_recipe:
             first = Subject(name, "trained", recipe, None, column, main, release, recipe.captions.supervision())
             self._of_recipe[key] = self._seeded(first)

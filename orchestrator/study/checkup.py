@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ecgclip_core.errors import InputError
+from ecgclip_core.redaction import redacted
 from orchestrator.cluster.allocation import in_job
 from orchestrator.cluster.execution import RayCluster
 from orchestrator.cluster.node_checks import STUDY, TOKEN, Finding, Wanted
@@ -19,8 +20,7 @@ from orchestrator.engine.folder import Folder
 from orchestrator.engine.forecast import duration_text
 from orchestrator.engine.outcome import Outcome, StepError
 from orchestrator.engine.placement import groups_at_once, within_memory
-from orchestrator.engine.plan import Node
-from orchestrator.engine.redaction import redacted
+from orchestrator.engine.plan import Node, Plan
 from orchestrator.engine.step import GroupStep, Job, Needs
 from orchestrator.engine.store import Store
 
@@ -37,13 +37,17 @@ def disk_needs(nodes: Sequence[Node], at_once: int = 1) -> tuple[int, int]:
 class Checkup:
     """`ecgclip doctor` is `thorough`. A study tries devices and models only if it uses GPUs."""
 
-    store: Store
+    plan: Plan
     cluster: RayCluster
     nodes: Sequence[Node]  # the steps that are expected to run
     demand: Demand
     say: Callable[[str], None]
     thorough: bool = False
     wait: bool = False
+
+    @property
+    def store(self) -> Store:
+        return self.plan.store
 
     def findings(self) -> Generator[Finding, None, None]:
         """In an order in which a problem comes before its consequences. Models are rehearsed only if there is none."""
@@ -135,7 +139,7 @@ class Checkup:
         needs = within_memory(self.demand.needs(step), self.cluster.machines())
         if not self.cluster.warm(step.needs()):
             self.cluster.rest()
-        job = Job(step, {}, scratch, scratch, rehearsal=True)
+        job = Job(step, {}, scratch, scratch, rehearsal=True, shipment=self.plan.shipment(self.plan.node(step)))
         try:
             return self.cluster.start(job, needs)()
         except StepError as error:

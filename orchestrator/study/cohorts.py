@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal, TypeVar
@@ -18,6 +18,7 @@ from ecgclip_core.data.leakage import refuse_leaks
 from ecgclip_core.data.opening import open_cohort
 from ecgclip_core.data.source import Source
 from ecgclip_core.errors import DataAbsentError, InputError
+from ecgclip_core.settings import key_of_settings
 from ecgclip_core.signal.cleaning import Signal
 from orchestrator.engine.step import Data
 from orchestrator.records import CohortSummary
@@ -76,7 +77,7 @@ def labels_of(cohort: Cohort, split: Split) -> Data[Labels]:
 class Cohorts:
     def __init__(self, options: Options, cache_dir: Path, say: Callable[[str], None]) -> None:
         self.options, self.cache_dir, self.say = options, cache_dir, say
-        self.opened: dict[tuple[str, float, float, bool], tuple[Source, Cohort | DataAbsentError]] = {}
+        self.opened: dict[tuple[Hashable, float, float, bool], tuple[Source, Cohort | DataAbsentError]] = {}
         self._other_names: set[str] = set()
         self._checked: set[tuple[Cohort, Cohort | None]] = set()
 
@@ -107,7 +108,7 @@ class Cohorts:
             self._checked.add((training, other))
 
     def _open(self, source: Source, signal: Signal, *, external: bool) -> Cohort:
-        key = repr(source), signal.rate_hz, signal.window_s, external
+        key = key_of_settings(source), signal.rate_hz, signal.window_s, external
         if key not in self.opened:
             announced = False
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from ecgclip_core.data.slices import Slice
 from ecgclip_core.data.source import Source
 from ecgclip_core.errors import InputError
 from ecgclip_core.recipe import Recipe
+from orchestrator.engine.digests import digest
 
 Changes = Mapping[str, Any]  # dotted setting -> value
 
@@ -81,6 +83,16 @@ def key_of(title: str) -> str:
     return re.sub(r"[^a-z0-9]+", "-", title.lower()).strip("-") or "table"
 
 
+def file_stems(names: Iterable[str], joiner: str = "-") -> dict[str, str]:
+    """For each name, a stem that no other has. It keeps letters of any script."""
+    words = {name: re.sub(r"[\W_]+", joiner, name.lower()).strip(joiner)[:60] for name in names}
+    taken = Counter(words.values())
+    return {
+        name: stem if stem and taken[stem] == 1 else joiner.join(filter(None, (stem, digest(name)[:6])))
+        for name, stem in words.items()
+    }
+
+
 def checked_name(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,63}", name):
         raise InputError(f'A study\'s name becomes a folder\'s: use letters, digits, "-" and "_", not "{name}".')
@@ -104,9 +116,11 @@ class Study:
         if not columns:
             raise InputError("A study needs at least one main model.")
         self.main = dict(columns)
-        self.releases = {name: key_of(name).replace("-", "_") for name in columns} | dict(release or {})
+        self.releases = file_stems(columns, "_") | dict(release or {})
         stems = list(self.releases.values())
-        if len(set(stems)) < len(stems) or not all(re.fullmatch(r"\w[\w.-]*", stem) for stem in stems):
+        if len({stem.lower() for stem in stems}) < len(stems) or not all(
+            re.fullmatch(r"\w[\w.-]*", stem) for stem in stems
+        ):
             raise InputError(
                 f"The models' files need distinct, plain names, not {stems}. Give them with release={{...}}."
             )

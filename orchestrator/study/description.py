@@ -8,10 +8,12 @@ from typing import Any
 
 from ecgclip_core.model.spec import ModelSpec
 from ecgclip_core.recipe import Recipe
+from ecgclip_core.redaction import publishable
 from ecgclip_core.settings import flat
 from ecgclip_core.signal.cleaning import Signal
 from ecgclip_core.training.settings import Training
-from orchestrator.engine.identity import Checksums, canonical
+from orchestrator.engine.digests import Checksums
+from orchestrator.engine.identity import canonical
 from orchestrator.records import Setting
 from orchestrator.study.declaration import Reference
 
@@ -19,16 +21,16 @@ from orchestrator.study.declaration import Reference
 def flat_settings(recipe: Recipe, checksums: Checksums, spec: ModelSpec | None = None) -> dict[str, Any]:
     """`spec` brings pinned revisions. Long tables of text are left to the store's manifests."""
     values = {name: value for name, value in recipe if name != "cohort"} | dict(spec or {})
-    settings = {"cohort": recipe.cohort.name} | canonical(values, checksums, set())
+    settings = {"cohort": recipe.cohort.name} | canonical(values, checksums)
     settings["train"]["precision"] = recipe.train.resolved_precision()
     for group, name in (("captions", "glossary"), ("prompts", "phrases")):
         if settings[group].get(name):
             settings[group][name] = f"{len(flat(settings[group][name]))} entries"
-    return {name: value for name, value in flat(settings).items() if value != {}}
+    return {name: value for name, value in flat(publishable(settings)).items() if value != {}}
 
 
 def settings_of(values: Mapping[str, Any], checksums: Checksums) -> dict[str, Any]:
-    return {name: value for name, value in flat(canonical(values, checksums, set())).items() if value != {}}
+    return {name: value for name, value in flat(publishable(canonical(values, checksums))).items() if value != {}}
 
 
 def seeded(name: str, training: Training, seeds: int) -> list[tuple[str, Training]]:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import os
+import socket
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -11,18 +13,22 @@ from typing import Protocol
 
 from ecgclip_core.errors import InputError
 from ecgclip_core.settings import suggestion
+from orchestrator.cluster.allocation import in_job
 from orchestrator.cluster.execution import RayCluster, ray_cluster
 from orchestrator.cluster.interruption import SIGNAL_DELAY_S, Interruption, interruptible
 from orchestrator.cluster.node_checks import STUDY, Finding
+from orchestrator.cluster.session import is_private
+from orchestrator.engine.attempts import Attempts
 from orchestrator.engine.demand import Demand
-from orchestrator.engine.identity import user_modules
-from orchestrator.engine.journal import explain_changes
+from orchestrator.engine.digests import digest
+from orchestrator.engine.journal import Journal, explain_changes
 from orchestrator.engine.lease import Lease
 from orchestrator.engine.outcome import ClusterLostError, StepError
 from orchestrator.engine.plan import Node, Plan, matches
 from orchestrator.engine.provenance import versions
 from orchestrator.engine.scheduler import Scheduler
 from orchestrator.engine.store import Store
+from orchestrator.records import StudyRecord
 from orchestrator.study.checkup import Checkup
 from orchestrator.study.cohorts import Cohorts
 from orchestrator.study.options import Options
@@ -44,7 +50,8 @@ class Display(Protocol):
 
 @dataclass(frozen=True)
 class Ending:
-    key: str  # of the study's run
+    journal: Journal
+    record: StudyRecord | None  # as MLflow holds it, unless there is a tracking error
     failed: Sequence[Node]
     stopped: str  # why the study ended early, or ""
     interrupted: bool
@@ -55,14 +62,26 @@ class Ending:
         return self.stopped == OUT_OF_TIME
 
 
-def planned(compile_: Compile, store: Store, options: Options, display: Display) -> tuple[Plan, Program, list[Node]]:
-    plan = Plan(store, force=options.force, keep_stale=options.keep_stale)
+def planned(
+    compile_: Compile,
+    store: Store,
+    options: Options,
+    display: Display,
+    reserve: Callable[[str], None] = lambda name: None,
+) -> tuple[Plan, Program, list[Node]]:
+    plan = Plan(
+        store, force=options.force, keep_stale=options.keep_stale, keep_edited=options.keep_edited, reserve=reserve
+    )
     program = compile_(plan, Cohorts(options, store.local / "cache", display.say))
     to_run = plan.to_run(program.targets)
     for pattern in options.force:
         if not any(matches([pattern], node.step.kind, node.name, node.id) for node in plan.nodes.values()):
             known = {name for node in plan.nodes.values() for name in (node.step.kind, node.name)}
             raise InputError(f'--force "{pattern}" matches no step. {suggestion(pattern, known)}')
+    theirs = {name for node in plan.nodes.values() for name in node.identity["parts"]}
+    if unknown := set(options.keep_edited) - theirs:
+        hint = suggestion(min(unknown), theirs) if theirs else "It has none."
+        raise InputError(f'--keep-edited "{min(unknown)}" is not a component of yours in this study. {hint}')
     names = set(program.cohorts.names())
     if not options.validation_only and (unknown := set(options.accept_partial) - names):
         raise InputError(
@@ -72,36 +91,47 @@ def planned(compile_: Compile, store: Store, options: Options, display: Display)
     return plan, program, to_run
 
 
-def run_study(compile_: Compile, store: Store, options: Options, display: Display) -> Ending:
-    deadline = time.monotonic() + options.max_hours * 3600 if options.max_hours else None
-    with Lease(store).held(display.say) as lease:
-        plan, program, to_run = planned(compile_, store, options, display)
-        display.planned(plan, to_run)
-        recorder, stopped, interruption = Recorder(plan, program, to_run, lease, display.say), "", Interruption()
-        upcoming = plan.to_run(program.upcoming())
-        if program.upcoming():
-            display.say("More steps follow as the study proposes them.")
-        try:
-            if to_run or program.upcoming():
-                with ray_cluster(store, user_modules()) as cluster:
-                    scheduler = _scheduler(store, cluster, options, display, [*to_run, *upcoming])
-                    scheduler.add(to_run)
-                    with interruptible(interruption):
-                        reason = partial(_reason_to_stop, interruption, deadline, lease)
-                        stopped = _drive(scheduler, program, recorder, display, reason)
-                    if not stopped:
-                        cluster.wind_down()
-            else:
-                recorder.end(early=False)
-        finally:
-            tracking_error = recorder.wait()
+def run_study(compile_: Compile, lease: Lease, options: Options, display: Display) -> Ending:
+    deadline, store = time.monotonic() + options.max_hours * 3600 if options.max_hours else None, lease.store
+
+    def reserve(name: str, what: str = "this search") -> None:
+        lease.reserve(name, lambda holder: display.say(f"Waiting for {what}, which {holder} has."))
+
+    plan, program, to_run = planned(compile_, store, options, display, reserve)
+    display.planned(plan, to_run)
+    recorder, stopped, interruption = Recorder(plan, program, to_run, lease, display.say), "", Interruption()
+    if obstacle := recorder.about.get("release", {}).get("obstacle"):
+        if options.exports:
+            raise InputError(obstacle)
+        display.say(obstacle)
+    expected = [*to_run, *plan.to_run(program.upcoming())]
+    if program.upcoming():
+        display.say("More steps follow as the study proposes them.")
+    if any(node.step.needs().gpus for node in expected) and is_private() and not in_job():
+        # Each driver's own cluster would take every GPU for free.
+        gpus = digest([socket.gethostname(), os.environ.get("CUDA_VISIBLE_DEVICES")])[:12]
+        reserve(f"gpus-{gpus}", "this machine's GPUs")
+    try:
+        if to_run or program.upcoming():
+            with ray_cluster(store) as cluster:
+                scheduler = _scheduler(plan, lease, cluster, options, display, expected)
+                scheduler.add(to_run)
+                with interruptible(interruption):
+                    reason = partial(_reason_to_stop, interruption, deadline, lease)
+                    stopped = _drive(scheduler, program, recorder, display, reason)
+                if not stopped:
+                    cluster.wind_down()
+        else:
+            recorder.end(early=False)
+    finally:
+        tracking_error = recorder.wait()
     failed = [node for node in plan.nodes.values() if node.state == "failed"]
-    return Ending(recorder.about["key"], failed, stopped, interruption.requested, tracking_error)
+    return Ending(recorder.journal, recorder.sync.record, failed, stopped, interruption.requested, tracking_error)
 
 
 def examine(compile_: Compile, store: Store, options: Options, display: Display) -> Iterator[Finding]:
     """`ecgclip doctor`. It takes no lease, so it works beside a running study."""
-    nodes: list[Node] = []
+    plan, nodes = Plan(store), list[Node]()
     try:
         plan, program, to_run = planned(compile_, store, options, display)
         nodes = [*to_run, *plan.to_run(program.upcoming())] or list(plan.nodes.values())
@@ -110,21 +140,21 @@ def examine(compile_: Compile, store: Store, options: Options, display: Display)
                 yield Finding(STUDY, source.name, "warning", str(cohort))
     except InputError as error:
         yield Finding(STUDY, "plan", "problem", str(error))
-    with ray_cluster(store, user_modules()) as cluster:
+    with ray_cluster(store) as cluster:
         yield from Checkup(
-            store, cluster, nodes, Demand(), display.say, thorough=True, wait=options.wait_for_resources
+            plan, cluster, nodes, Demand(), display.say, thorough=True, wait=options.wait_for_resources
         ).findings()
         cluster.wind_down()
 
 
 def _scheduler(
-    store: Store, cluster: RayCluster, options: Options, display: Display, expected: Sequence[Node]
+    plan: Plan, lease: Lease, cluster: RayCluster, options: Options, display: Display, expected: Sequence[Node]
 ) -> Scheduler:
     """Refuses the study at the first problem."""
     provenance = {"command": options.command, "public_command": options.public_command, "versions": versions()}
     wait = options.wait_for_resources
-    scheduler = Scheduler(store, cluster, provenance, display.changed, wait=wait, checkpoint_s=options.checkpoint_s)
-    checkup = Checkup(store, cluster, expected, scheduler.demand, display.say, wait=wait)
+    scheduler = Scheduler(Attempts(plan, lease, provenance, options.checkpoint_s), cluster, display.changed, wait=wait)
+    checkup = Checkup(plan, cluster, expected, scheduler.demand, display.say, wait=wait)
     with contextlib.closing(checkup.findings()) as findings:
         for finding in findings:
             if finding.verdict == "problem":
@@ -153,8 +183,7 @@ def _drive(
         scheduler.stop()
         recorder.end(early=reason != "")  # before waiting, since whoever sent a signal may soon kill
         display.progress(scheduler)
-    if not recorder.lease.lost:
-        scheduler.await_checkpoints(CHECKPOINT_PATIENCE_S, display.say)
+    scheduler.await_checkpoints(CHECKPOINT_PATIENCE_S, display.say)
     return reason
 
 
@@ -163,4 +192,7 @@ def _reason_to_stop(interruption: Interruption, deadline: float | None, lease: L
         return "it was interrupted"
     if deadline and time.monotonic() > deadline:
         return OUT_OF_TIME
-    return "another driver took the store while this one was suspended" if lease.lost else ""
+    with contextlib.suppress(OSError):
+        if lease.has_lost_a_reservation():
+            return "another driver took its search or its GPUs while this one was suspended"
+    return ""

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ecgclip_core.text.prompts import prompt_texts
-from orchestrator.engine.identity import digest
+from orchestrator.engine.digests import digest
 from orchestrator.engine.plan import Plan
 from orchestrator.engine.scheduler import Scheduler
 from orchestrator.engine.step import Step

@@ -9,6 +9,7 @@ from functools import cache, partial
 from itertools import accumulate
 from typing import Any
 
+from ecgclip_core.redaction import publishable
 from ecgclip_core.signal.representation import TimeFrequency
 from orchestrator.engine.plan import Node, Plan
 from orchestrator.records import ClassCurves, Model
@@ -91,6 +92,7 @@ def run_of(node: Node, name: str, settings: Mapping[str, Any], **more: Any) -> R
         own["files"]["provenance.json"] = partial(_provenance, manifest)
     params = {key: setting_text(value) for key, value in settings.items()}
     more |= {key: values | more.get(key, {}) for key, values in own.items()}
+    more["elsewhere"] = bool(node.elsewhere)
     return Run(
         key=run_key(node), name=name, status=status_of(node), params=params, history=_lasting_history(node), **more
     )
@@ -195,4 +197,5 @@ class ModelRuns:
 def _provenance(manifest: Mapping[str, Any]) -> bytes:
     provenance = {name: value for name, value in manifest["provenance"].items() if name != "command"}
     kept = {name: manifest[name] for name in ("id", "finished", "seconds", "hardware", "resources", "identity")}
-    return json.dumps(kept | provenance, indent=1).encode()
+    kept["identity"] = {name: value for name, value in kept["identity"].items() if name != "parts"}
+    return json.dumps(publishable(kept | provenance), indent=1).encode()

@@ -21,6 +21,8 @@ class Options:
     only: tuple[str, ...] = ()
     force: tuple[str, ...] = ()
     keep_stale: bool = False
+    keep_edited: tuple[str, ...] = ()
+    exports: bool = False
     accept_partial: tuple[str, ...] = ()
     validation_only: bool = False
     wait_for_resources: bool = False

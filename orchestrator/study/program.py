@@ -46,10 +46,11 @@ class Declared(Protocol):
 def common_fields(name: str, plan: Plan, cohorts: Cohorts) -> dict[str, Any]:
     """The parts of a study's record that every kind of study has."""
     options, private = cohorts.options, any(cohort.private for cohort in cohorts.usable())
-    kept = [node for node in plan.nodes.values() if node.kept_stale]
+    kept = [node for node in plan.nodes.values() if node.kept]
+    flags = " and ".join(dict.fromkeys(flag for node in kept for flag in node.kept))
     disclosure = (
         f"{len(kept)} results ({', '.join(dict.fromkeys(node.step.kind for node in kept))}) were made by earlier code and "
-        "kept with --keep-stale. Running the study without it may give other numbers."
+        f"kept with {flags}. Running the study without that may give other numbers."
     )
     return {
         "name": name,

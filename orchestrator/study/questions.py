@@ -10,6 +10,7 @@ import numpy as np
 from ecgclip_core.data.cohort import label_matrix
 from ecgclip_core.data.slices import Slice, in_slice
 from ecgclip_core.data.source import Source
+from ecgclip_core.settings import key_of_settings
 from orchestrator.engine.step import Data
 from orchestrator.records import Reason
 from orchestrator.steps.measure import Measure, Truth
@@ -81,7 +82,7 @@ def answer(wiring: Wiring, arm: Arm, question: Question, beside: Arm | None = No
     other = wiring.scoring(beside[0], question.external, question.probe_share) if beside else scorings[0]
     if other.cohort.name != scorings[0].cohort.name:
         raise NoAnswerError("not applicable", "The two models are tested on different cohorts.")
-    asked = repr((question.task, question.slice, question.strict_norm))
+    asked = key_of_settings((question.task, question.slice, question.strict_norm))
     key = "truth", scorings[0].cohort, other.cohort, scorings[0].classes.get(question.task), asked
     truth = wiring.once(key, lambda: _truth(scorings[0], other, question))
 

@@ -5,13 +5,16 @@ from __future__ import annotations
 import contextlib
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
-from orchestrator.engine.identity import digest
-from orchestrator.engine.journal import write_journal
-from orchestrator.engine.lease import Lease
+from orchestrator.engine.digests import digest
+from orchestrator.engine.journal import Journal, carried_over, journal_of, read_journal, write_journal
+from orchestrator.engine.lease import Lease, live_drivers
 from orchestrator.engine.plan import Node, Plan
+from orchestrator.records import StudyRecord
 from orchestrator.study.program import Program
+from orchestrator.study.versions import with_versions
 from orchestrator.tracking.live import LiveSync
 from orchestrator.tracking.run import Status
 
@@ -25,7 +28,6 @@ class Recorder:
     ) -> None:
         self.plan, self.program, self.to_run, self.lease = plan, program, to_run, lease
         options = program.cohorts.options
-        self.name = f"{program.name}-{options.preset}-{digest(options.variant)[:6]}"
         self.about: dict[str, Any] = program.journal() | {
             "study": program.name,
             "preset": options.preset,
@@ -33,12 +35,32 @@ class Recorder:
             "lease": lease.name,
             "synthetic": any(cohort.synthetic for cohort in program.cohorts.usable()),
         }
-        self.sync, self.due, self.ended = LiveSync(plan.store, say), 0.0, False
+        self.journal: Journal = {}
+        self.sync, self.due, self.ended = LiveSync(lease, say), 0.0, False
+
+    def _write_first_journal(self, study: StudyRecord) -> None:
+        """It supersedes the last one of the same command, unless that is of another study and still running."""
+        store, options = self.plan.store, self.program.cohorts.options
+        with self.lease.exclusively("plans"):
+            for variant in (options.variant, [options.variant, self.about["key"]]):
+                name = f"{self.program.name}-{options.preset}-{digest(variant)[:6]}"
+                earlier = read_journal(store, name)
+                if not earlier or earlier["key"] == self.about["key"] or earlier["lease"] not in live_drivers(store):
+                    break
+            cells = ((table, cell) for table in study.tables for cell in table.cells)
+            absent = sorted({f"{table.key}/{cell.row}" for table, cell in cells if cell.reason == "data absent"})
+            self.about |= {"absent": absent, "carried": carried_over(earlier, absent)}
+            self._write_journal(name)
+
+    def _write_journal(self, name: str) -> None:
+        self.journal = journal_of(self.plan, name, self.to_run, self.about)
+        write_journal(self.plan.store, self.journal)
 
     def _record(self, status: Status) -> None:
-        self.sync.offer(self.program.snapshot(), status)
+        snapshot = self.program.snapshot()
         with contextlib.suppress(OSError):  # a full disk fails the step that meets it, not the driver
-            write_journal(self.plan, self.name, self.to_run, self.about)
+            self._write_journal(self.journal["name"]) if self.journal else self._write_first_journal(snapshot.study)
+        self.sync.offer(replace(snapshot, study=with_versions(snapshot.study, self.plan)), status)
 
     def now_and_then(self) -> None:
         if (started := time.monotonic()) > self.due:
@@ -46,12 +68,10 @@ class Recorder:
             self.due = started + max(EVERY_S, (time.monotonic() - started) / SHARE_OF_TIME)
 
     def end(self, *, early: bool) -> None:
-        if self.lease.lost:
-            return  # the runs are another driver's now
         failed = any(node.state == "failed" for node in self.plan.nodes.values())
         self._record("stopped" if early else "failed" if failed else "finished")
         self.ended = True
 
     def wait(self) -> str:
         """Why MLflow lacks the final state, or ""."""
-        return self.sync.finish() if self.ended else "this driver lost the store" * self.lease.lost
+        return self.sync.finish() if self.ended else ""

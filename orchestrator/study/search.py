@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from ecgclip_core.errors import InputError
+from ecgclip_core.redaction import publishable
 from ecgclip_core.settings import Component
 from orchestrator import records
 from orchestrator.cluster.trials import Interval
+from orchestrator.engine.digests import digest
 from orchestrator.engine.folder import Folder
-from orchestrator.engine.identity import digest
 from orchestrator.engine.plan import Node, Plan
 from orchestrator.engine.scheduler import Scheduler
 from orchestrator.engine.step import Step
@@ -20,6 +23,7 @@ from orchestrator.engine.store import Store
 from orchestrator.study.cohorts import Cohorts
 from orchestrator.study.description import configuration
 from orchestrator.study.importance import importance
+from orchestrator.study.keeping import keep_earlier
 from orchestrator.study.model_runs import ModelRuns, history_of
 from orchestrator.study.program import common_fields
 from orchestrator.study.space import Choice, Point, Search
@@ -41,8 +45,9 @@ class _Trial:
     cause: str = ""
 
 
-def winner_file(store: Store, name: str, preset: str) -> Path:
-    return store.local / "recipes" / f"{name}-{preset}.json"
+def winner_file(store: Store, name: str) -> Path:
+    """`name` is a search's key, or NAME-PRESET for the latest search of that name."""
+    return store.local / "recipes" / f"{name}.json"
 
 
 class SearchStudy:
@@ -63,6 +68,8 @@ class SearchStudy:
         self.key = f"{self.name}-{digest([options.preset, ids, list(search.space), search.grace_epochs, search.reduction])[:16]}"
         self.targets: Sequence[Step] = []
         self.ledger = plan.store.root / "searches"
+        plan.reserve(f"search-{self.key}")
+        self.saved = ""
         self.trials: list[_Trial] = []
         for entry in self.ledger.read_json(f"{self.key}.json") or []:
             trial = self._new_trial(entry["point"])
@@ -169,8 +176,7 @@ class SearchStudy:
         finished = [trial for trial in self.trials if trial.status == "finished"]
         winner = max(finished, key=lambda trial: max(trial.scores), default=None)
         if winner:
-            file = winner_file(self.plan.store, self.name, self.cohorts.options.preset)
-            Folder.at(file.parent).write(file.name, winner.subject.recipe.saved().encode())
+            self._save(json.dumps(publishable(json.loads(winner.subject.recipe.saved()), keep_places=True), indent=2))
         scored = [
             (trial.point, max(trial.scores)) for trial in self.trials if trial.scores and trial.status != "running"
         ]
@@ -197,6 +203,14 @@ class SearchStudy:
             ),
         )
         return Snapshot(self.key, record, list(runs.values()))
+
+    def _save(self, recipe: str) -> None:
+        for name in (self.key, f"{self.name}-{self.cohorts.options.preset}") if recipe != self.saved else ():
+            file = winner_file(self.plan.store, name)
+            if file.is_file() and file.read_bytes() != self.saved.encode():
+                keep_earlier(file, hashlib.sha256(recipe.encode()).hexdigest())
+            Folder.at(file.parent).write(file.name, recipe.encode())
+        self.saved = recipe
 
     def _record(self, trial: _Trial) -> records.Trial:
         changes = self.search.changes(trial.point).items()

@@ -9,7 +9,7 @@ from typing import Any
 
 from ecgclip_core.evaluation.estimates import Estimate
 from ecgclip_core.evaluation.means import Drawn, contrast, pooled
-from orchestrator.engine.identity import digest
+from orchestrator.engine.digests import digest
 from orchestrator.engine.plan import Node, Plan
 from orchestrator.engine.scheduler import Scheduler
 from orchestrator.engine.step import Step

@@ -17,7 +17,7 @@ from ecgclip_core.evaluation.probe import age_and_sex_features
 from ecgclip_core.model.header import spec_of
 from ecgclip_core.model.spec import ModelSpec
 from ecgclip_core.recipe import Recipe
-from ecgclip_core.settings import suggestion
+from ecgclip_core.settings import key_of_settings, suggestion
 from ecgclip_core.text.prompts import PromptSet, prompt_texts
 from ecgclip_core.training.settings import Training
 from orchestrator.engine.step import Data, Step
@@ -25,7 +25,7 @@ from orchestrator.steps.embed import Embed
 from orchestrator.steps.inputs import Inputs
 from orchestrator.steps.score import GivenScores, LinearProbe, ZeroShot
 from orchestrator.steps.texts import MakeCaptions, TextFeatures
-from orchestrator.steps.train import GivenWeights, Train, Untrained
+from orchestrator.steps.train import GivenWeights, Train, Untrained, Weighted
 from orchestrator.study.cohorts import MAIN_TASK, Cohorts, data_of, files_of, labels_of, records_of, tasks_of
 from orchestrator.study.given_scores import given_scores, on_one_scale
 
@@ -80,22 +80,22 @@ class Wiring:
         changed += "" if spec.signal.standardise else ", in mV"
         label = f"{type(spec.input).__name__}{changed}, {spec.signal.rate_hz:g} Hz, {cohort.name} {split}"
         return self.once(
-            ("inputs", cohort, split, repr((spec.signal, spec.input))),
+            ("inputs", cohort, split, key_of_settings((spec.signal, spec.input))),
             lambda: Inputs(label=label, records=files_of(cohort, split), signal=spec.signal, input=spec.input),
         )
 
-    def model(self, subject: Subject) -> Step:
+    def model(self, subject: Subject) -> Weighted:
         """The step whose result is the subject's weights."""
         return self.once(("model", subject), lambda: self._model(subject))
 
-    def _model(self, subject: Subject) -> Step:
+    def _model(self, subject: Subject) -> Weighted:
         cohort, recipe, spec = self.cohort(subject), subject.recipe, self.spec(subject)
         if subject.file:
             return GivenWeights(label=subject.name, file=subject.file, spec=spec)
         if subject.origin == "untrained":
             return Untrained(label=subject.name, spec=spec, seed=recipe.train.seed)
         captions = self.once(
-            ("captions", cohort, repr((recipe.captions, recipe.train.on, recipe.train.without))),
+            ("captions", cohort, key_of_settings((recipe.captions, recipe.train.on, recipe.train.without))),
             lambda: self._captions(subject),
         )
         features = self._features(subject, captions) if not recipe.train.init_from else ()
@@ -155,7 +155,7 @@ class Wiring:
     def prompts(self, subject: Subject) -> dict[str, PromptSet]:
         cohort, prompts = self.cohort(subject), subject.recipe.prompts
         return self.once(
-            ("prompts", cohort, repr(prompts)),
+            ("prompts", cohort, key_of_settings(prompts)),
             lambda: {task: prompts.of(task, classes) for task, classes in tasks_of(cohort).items()},
         )
 

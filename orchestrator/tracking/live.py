@@ -5,18 +5,24 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable
 
-from orchestrator.engine.redaction import redacted
-from orchestrator.engine.store import Store
+from ecgclip_core.redaction import redacted
+from orchestrator.engine.lease import Lease, live_drivers
+from orchestrator.records import StudyRecord
+from orchestrator.tracking.load import load_study
 from orchestrator.tracking.run import Snapshot, Status
-from orchestrator.tracking.server import tracking_uri
+from orchestrator.tracking.server import import_mlflow, tracking_uri
 from orchestrator.tracking.sync import Sync
 
 RETRY_S = 10
+LAST_SYNC = "last-sync.json"  # beside the leases. It names the driver
 
 
 class LiveSync:
-    def __init__(self, store: Store, say: Callable[[str], None]) -> None:
-        self.store, self.say, self.uri = store, say, redacted(tracking_uri(store))
+    """The drivers of a store take turns."""
+
+    def __init__(self, lease: Lease, say: Callable[[str], None]) -> None:
+        self.lease, self.store, self.say, self.uri = lease, lease.store, say, redacted(tracking_uri(lease.store))
+        self.record: StudyRecord | None = None  # as MLflow held it after the final snapshot
         self._sync: Sync | None = None
         self._latest: tuple[Snapshot, Status] | None = None
         self._offered, self._last = threading.Event(), threading.Event()
@@ -49,8 +55,9 @@ class LiveSync:
 
     def _try(self, snapshot: Snapshot, status: Status) -> bool:
         try:
-            self._sync = self._sync or Sync(self.store, snapshot.study.preset)
-            self._sync(snapshot, status)
+            import_mlflow()
+            with self.lease.exclusively("mlflow"):
+                self._take_turn(snapshot, status)
         except Exception as error:  # whatever MLflow's trouble is, results are safe in the store
             if not self._error and status == "running":
                 self.say(f"MLflow at {self.uri} cannot be updated. Work goes on, and MLflow is filled in later.")
@@ -58,3 +65,15 @@ class LiveSync:
             return False
         self._error = ""
         return True
+
+    def _take_turn(self, snapshot: Snapshot, status: Status) -> None:
+        leases, name = self.store.root / "leases", self.lease.name
+        if leases.read_json(LAST_SYNC) != name:
+            leases.write_json(LAST_SYNC, name)
+            if self._sync:
+                self._sync.read_runs()
+        self._sync = self._sync or Sync(self.store, snapshot.study.preset, name)
+        # After a failure, the record's file may be from another snapshot than its run says.
+        self._sync(snapshot, status, live_drivers(self.store), rewrite=bool(self._error))
+        if status != "running":
+            self.record = load_study(self.store, run_id=self._sync.known[snapshot.key].id)

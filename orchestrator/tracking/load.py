@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ecgclip_core.errors import InputError
-from orchestrator.engine.redaction import redacted
+from ecgclip_core.redaction import publishable, redacted, remember
 from orchestrator.engine.store import Store
 from orchestrator.records import FORMAT_VERSION, StudyRecord
 from orchestrator.tracking.server import TAG, all_runs, client_of, own_folder, tracking_uri
@@ -81,4 +81,6 @@ def load_study(
         raise InputError(
             redacted(f"MLflow at {tracking_uri(store)} cannot be read: {error}").partition("\n")[0][:400]
         ) from None
-    return StudyRecord.model_validate(record)
+    for setting in record["configuration"]:  # a record of ecgclip 0.1.0 may hold secrets and paths
+        remember(setting["name"], setting["value"])
+    return StudyRecord.model_validate(publishable(record, known={}))

@@ -23,6 +23,7 @@ class Run:
     metrics: Mapping[str, float] = field(default_factory=dict)
     files: Mapping[str, Callable[[], bytes]] = field(default_factory=dict)  # uploaded again only when the run changes
     parent: str = ""
+    elsewhere: bool = False  # another driver is running its step, and records it
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import logging
 import os
-import sqlite3
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,7 +13,7 @@ from urllib.parse import quote, urlsplit
 
 from ecgclip_core.errors import InputError
 from orchestrator.engine.store import Store
-from orchestrator.tracking.shared_database import LocalCopy, local_copy
+from orchestrator.tracking.shared_database import LocalCopy, is_on_network, local_copy
 
 TAG = "ecgclip."
 QUIET = {
@@ -65,39 +64,25 @@ def _local_copy(store: Store) -> LocalCopy | None:
 
 
 def editing(store: Store) -> contextlib.AbstractContextManager[None]:
-    """Around each use of a client."""
+    """Around each change."""
     copy = _local_copy(store)
     return copy.editing() if copy else contextlib.nullcontext()
 
 
-def follow_move(store: Store) -> None:
-    """MLflow stores absolute paths, so in a store that was moved or copied they are pointed at its new place."""
-    folder, copy = own_folder(store), _local_copy(store)
-    if folder is None:
-        return
-    folder.mkdir(parents=True, exist_ok=True)
-    marker, now = folder / "location", str(folder / "artifacts")
-    before = marker.read_text() if marker.exists() else None
-    if before and before != now:
-        file = copy.file if copy else folder / "mlflow.db"
-        with editing(store), contextlib.closing(sqlite3.connect(file)) as database, database:
-            for table, column in (("experiments", "artifact_location"), ("runs", "artifact_uri")):
-                moved = f"UPDATE {table} SET {column} = ? || substr({column}, ?) WHERE substr({column}, 1, ?) = ?"
-                database.execute(moved, (now, len(before) + 1, len(before), before))
-    if before != now:
-        marker.write_text(now)
-
-
-def client_of(store: Store) -> Any:
+def import_mlflow() -> Any:
     for name, value in QUIET.items():
         os.environ.setdefault(name, value)
     from mlflow import MlflowClient
 
     logging.getLogger("alembic").setLevel(logging.ERROR)
-    follow_move(store)
-    copy = _local_copy(store)
-    with editing(store):
-        return MlflowClient(f"sqlite:///{copy.file}" if copy else tracking_uri(store))
+    return MlflowClient
+
+
+def client_of(store: Store) -> Any:
+    """What it changes outside `editing` is not kept."""
+    if copy := _local_copy(store):
+        copy.refresh()
+    return import_mlflow()(f"sqlite:///{copy.file}" if copy else tracking_uri(store))
 
 
 def all_runs(client: Any, experiments: list[str], condition: str) -> Iterator[Any]:
@@ -116,14 +101,17 @@ def ui_command(store: Store, port: int) -> list[str] | None:
         return None
     if folder and not (folder / "mlflow.db").exists():
         raise InputError(f"No study has run in the store {store.root}. Name another with --store.")
-    follow_move(store)
     # A driver on another node replaces the file, which a kept connection would not notice.
     own = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"} | (
         {"MLFLOW_SQLALCHEMYSTORE_POOLCLASS": "NullPool"} if folder else {}
     )
     os.environ.update(own | QUIET | dict(os.environ))
     if copy := _local_copy(store):
-        uri = f"sqlite:///file:{quote(str(copy.shared))}?nolock=1&uri=true"
+        copy.refresh()
+        if not copy.is_shared_in_place or not os.access(copy.shared, os.W_OK):
+            uri = f"sqlite:///{copy.file}"
+        elif is_on_network(copy.shared):
+            uri = f"sqlite:///file:{quote(str(copy.shared))}?nolock=1&uri=true"
     options = ["--backend-store-uri", uri, "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
     return [
         sys.executable,

@@ -7,13 +7,13 @@ import os
 import re
 import tempfile
 import time
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from orchestrator.engine.identity import digest
-from orchestrator.engine.provenance import versions
+from ecgclip_core.redaction import publishable
+from orchestrator.engine.digests import digest
 from orchestrator.engine.store import Store
 from orchestrator.records import StudyRecord
 from orchestrator.tracking.run import STUDY, Run, Snapshot, Status
@@ -50,56 +50,75 @@ def _with_run_ids(study: StudyRecord, ids: Mapping[str, str]) -> dict[str, Any]:
 
 
 class Sync:
-    def __init__(self, store: Store, preset: str) -> None:
-        self.store, self.client = store, client_of(store)
+    """`driver` is the name of this driver's lease."""
+
+    def __init__(self, store: Store, preset: str, driver: str = "") -> None:
+        self.store, self.driver = store, driver
+        self._sent: dict[str, str] = {}
+        self._published: dict[str, str] = {}
         with editing(store):
+            self.client = client_of(store)
             self._open(os.environ.get("MLFLOW_EXPERIMENT_NAME") or f"ecgclip-{preset}")
+        self.read_runs()
 
     def _open(self, name: str) -> None:
-        store = self.store
         experiment = self.client.get_experiment_by_name(name)
         if experiment and experiment.lifecycle_stage == "deleted":
             self.client.restore_experiment(experiment.experiment_id)
         self.experiment = (
             experiment.experiment_id
             if experiment
-            else self.client.create_experiment(name, artifact_root(store), EXPERIMENT_TAGS)
+            else self.client.create_experiment(name, artifact_root(self.store), EXPERIMENT_TAGS)
         )
-        self.known = {
-            run.data.tags[f"{TAG}key"]: _Known(
-                run.info.run_id, run.info.start_time, run.info.status, run.data.tags, set(run.data.params)
-            )
-            for run in all_runs(self.client, [self.experiment], f"tags.`{TAG}store` = '{store.id}'")
-        }
 
-    def __call__(self, snapshot: Snapshot, status: Status) -> None:
-        """`status` is that of the invocation, and goes to the study's own run."""
+    def read_runs(self) -> None:
+        """Again after another driver has synced."""
         with editing(self.store):
-            self._agree(snapshot, status)
+            self.known = {
+                run.data.tags[f"{TAG}key"]: _Known(
+                    run.info.run_id, run.info.start_time, run.info.status, run.data.tags, set(run.data.params)
+                )
+                for run in all_runs(self.client, [self.experiment], f"tags.`{TAG}store` = '{self.store.id}'")
+            }
 
-    def _agree(self, snapshot: Snapshot, status: Status) -> None:
-        study = snapshot.study
-        # A run that is open without a step behind it was left by a driver that died: this one holds the lease now.
-        for key in self.known.keys() - {snapshot.key, *(run.key for run in snapshot.runs)}:
-            self._set_status(self.known[key], "KILLED", only_from="RUNNING")
+    def __call__(
+        self, snapshot: Snapshot, status: Status, live: Collection[str] = (), *, rewrite: bool = False
+    ) -> None:
+        """`status` is that of the invocation, and goes to the study's own run. `live` names the drivers that live."""
+        with editing(self.store):
+            self._agree(snapshot, status, set(live) - {self.driver}, rewrite)
+
+    def _is_another_drivers(self, run: Run, others: Collection[str]) -> bool:
+        """What this driver knows of such a run may be out of date."""
+        known = self.known.get(run.key)
+        if run.elsewhere or known is None or run.status == "finished":
+            return run.elsewhere
+        return known.status == "FINISHED" or (known.status == "RUNNING" and known.tags.get(f"{TAG}driver") in others)
+
+    def _agree(self, snapshot: Snapshot, status: Status, others: Collection[str], rewrite: bool) -> None:
+        study, runs = snapshot.study, [run for run in snapshot.runs if not self._is_another_drivers(run, others)]
+        # A run that is open without a live driver behind it was left by one that died.
+        for key in self.known.keys() - {snapshot.key, *(run.key for run in runs)}:
+            if self.known[key].tags.get(f"{TAG}driver") not in others:
+                self._set_status(self.known[key], "KILLED", only_from="RUNNING")
         name = f"{study.name} ({study.preset})"
         own = self._created(snapshot.key, name)
-        for run in snapshot.runs:
-            if run.status != "running":  # first, since `ray job stop` leaves little time
-                self._update(run, study, own.id)
-        for run in snapshot.runs:
+        for run in sorted(runs, key=lambda run: run.status == "running"):  # `ray job stop` leaves little time
             self._update(run, study, own.id)
 
-        ids = {run.key: self.known[run.key].id for run in snapshot.runs} | {STUDY: own.id}
-        record = _with_run_ids(study, ids) | {
+        ids = {run.key: self.known[run.key].id for run in snapshot.runs if run.key in self.known} | {STUDY: own.id}
+        record = self._publishable(_with_run_ids(study, ids)) | {
             "run": own.id,
             "experiment": self.experiment,
             "mlflow_url": ui_url(self.store),
         }
         content = digest(record | {"command": ""})
         now = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
-        text = StudyRecord.model_validate(record | {"updated": now, "provenance": versions()}).model_dump_json
+        text = StudyRecord.model_validate(record | {"updated": now}).model_dump_json
         tags = {"study": study.name, "preset": study.preset, "content": content}
+        self._sent.pop(snapshot.key, None)
+        if rewrite:
+            own.tags.pop(f"{TAG}synced", None)
         self._update(
             Run(key=snapshot.key, name=name, status=status, tags=tags, files={RECORD: lambda: text().encode()}),
             study,
@@ -107,6 +126,9 @@ class Sync:
         )
         if status != "running":
             self.client.set_tag(own.id, f"{TAG}touched", f"{time.time():.3f}")
+
+    def _publishable(self, value: Any) -> Any:
+        return publishable(value, known=self._published)
 
     def _created(self, key: str, name: str) -> _Known:
         if key not in self.known:
@@ -126,9 +148,12 @@ class Sync:
     def _update(self, run: Run, study: StudyRecord, study_id: str) -> None:
         from mlflow.entities import Metric, Param, RunTag
 
-        known = self._created(run.key, run.name)
         state = digest([run.name, run.tags, len(run.history), run.metrics, sorted(run.files), run.parent])[:16]
-        if known.tags.get(f"{TAG}synced") != state:
+        known = self._created(run.key, self._publishable(run.name))
+        # Two studies that share a run would otherwise take turns in writing it.
+        if state not in (known.tags.get(f"{TAG}synced"), self._sent.get(run.key)):
+            shown = ("name", "params", "tags", "metrics")
+            run = replace(run, **{name: self._publishable(getattr(run, name)) for name in shown})
             if run.files:
                 with tempfile.TemporaryDirectory() as folder:
                     for name, content in run.files.items():
@@ -158,4 +183,8 @@ class Sync:
             tags |= {} if study_id else {f"{TAG}touched": f"{time.time():.3f}"}
             self.client.log_batch(known.id, tags=[RunTag(*item) for item in tags.items()])
             known.tags |= tags
+        self._sent[run.key] = state
+        if run.status == "running" and known.tags.get(f"{TAG}driver") != self.driver:
+            self.client.set_tag(known.id, f"{TAG}driver", self.driver)
+            known.tags[f"{TAG}driver"] = self.driver
         self._set_status(known, STATUS[run.status])

@@ -35,7 +35,7 @@ def plan_rows(plan: Plan, to_run: Sequence[Node]) -> list[dict[str, Any]]:
             else "cached"
             if node.result
             else "not needed",
-            "why": f"{node.stale}; kept" if node.kept_stale else node.stale if node in wanted else "",
+            "why": f"{node.stale}; kept" if node.kept else node.stale if node in wanted else "",
             "bytes": node.step.disk_bytes() if node in wanted else 0,
             "calls": node.step.calls() if node in wanted else 0,
             "seconds": forecast.seconds(node) if node in wanted else 0,
@@ -80,7 +80,11 @@ class Terminal:
         self.started.pop(node, None)
         self.ended += node.state not in ("running", "to run", "stopped")
         minor = node.step.kind not in ("train", "inputs", "text")
-        if node.state == "done" and node.result:
+        if node.state == "cached" and not minor:
+            self.say(f"shared   {node.name}: another driver made it")
+        elif node.elsewhere and not minor:
+            self.say(f"wait     {node.name}: {node.elsewhere} is running it")
+        elif node.state == "done" and node.result:
             self.forecast.learn(node.result.manifest)
             if not minor:
                 self.say(f"done     {node.name} ({duration_text(node.result.manifest['seconds'])})")

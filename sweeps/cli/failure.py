@@ -10,7 +10,7 @@ from typing import Any
 
 from ecgclip_core.allocator import collect_rarely
 from ecgclip_core.errors import InputError
-from orchestrator.engine.redaction import redacted
+from ecgclip_core.redaction import redacted
 
 BAD_INPUT = 2
 

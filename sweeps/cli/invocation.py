@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
+import json
 import os
 import re
 import shlex
 import sys
+import tempfile
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -17,10 +20,12 @@ import yaml
 
 from ecgclip_core.data.source import Source, source_at
 from ecgclip_core.errors import InputError
+from ecgclip_core.redaction import is_secret_variable, publishable, redacted
 from ecgclip_core.settings import suggestion
-from orchestrator.engine.identity import code_of, digest
-from orchestrator.engine.redaction import redacted
+from orchestrator.engine.own_code import code_digest
+from orchestrator.engine.sources import read_sources
 from orchestrator.engine.store import Store
+from orchestrator.engine.surroundings import variables_in
 from orchestrator.study.driver import Compile
 from orchestrator.study.options import Options
 from sweeps.cli.display import Terminal
@@ -112,14 +117,42 @@ def chosen_preset(name: str | None, has_data: bool) -> Preset:
 
 
 def demo_data(store: Store) -> Path:
+    """It is made aside and renamed, since several drivers may start at once."""
     from ecgclip_core.data.synthetic import generate
 
-    folder, version = store.local / "demo-data", digest(code_of(frozenset([generate])))
+    folder, version = store.local / "demo-data", code_digest(generate)
     marker = folder / "generator.txt"
-    if not marker.exists() or marker.read_text() != version:
-        generate(folder)
-        marker.write_text(version)
+    if marker.exists() and marker.read_text() == version:
+        return folder
+    store.local.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".demo-data-", dir=store.local) as aside:
+        generate(new := Path(aside, "new"))
+        (new / marker.name).write_text(version)
+        with contextlib.suppress(OSError):
+            if marker.exists() and marker.read_text() != version:
+                folder.rename(Path(aside, "old"))
+            new.rename(folder)
+    if not marker.exists():
+        raise InputError(f"{folder} is in the way of the demo's data. Move it, or name another --store.")
     return folder
+
+
+def variant(options: tuple[Any, ...], accepted: Sequence[str], *, built_in: bool) -> str:
+    """Runs with equal variants supersede each other. A user's file may also read arguments and variables of its own."""
+    if built_in:
+        return repr((*options, accepted) if accepted else options)
+    script = Path(sys.argv[0])
+    typed = sys.orig_argv[next((at for at, word in enumerate(sys.orig_argv) if word.endswith(script.name)), 0) + 1 :]
+    variables = variables_in(source for _, source in read_sources().values())
+    taken = [word for word in typed if word not in sys.argv]
+    shown = {name: value for name, value in variables.items() if value and not is_secret_variable(name)}
+    return repr((*options, accepted, str(script.resolve()), taken, shown))
+
+
+def _without_secrets(assignment: str, *, keep_places: bool = False) -> str:
+    ((path, value),) = overrides([assignment]).items()
+    shown = next(iter(publishable({path: value}, keep_places=keep_places).values()))
+    return assignment if shown == value else f"{path}={shown if isinstance(shown, str) else json.dumps(shown)}"
 
 
 def commands(built_in: bool) -> tuple[str, str]:
@@ -135,7 +168,12 @@ def commands(built_in: bool) -> tuple[str, str]:
             argument = flag[2:].upper()
         elif flag == "--set" and (_NAMES_A_PLACE.search(argument) or os.path.exists(argument.partition("=")[2])):
             argument = f"{argument.partition('=')[0]}=PATH"
+        elif flag == "--set" and "=" in argument:
+            argument = _without_secrets(argument)
         if flag not in (*LOCAL_FLAGS, "--json"):
             public.append(argument)
     typed = ["ecgclip", "run", script.stem if built_in else str(script.resolve()), *arguments]
+    for before, argument in itertools.pairwise(arguments):
+        if before == "--set" and "=" in argument:
+            typed[typed.index(argument)] = _without_secrets(argument, keep_places=True)
     return redacted(shlex.join(typed)), redacted(shlex.join(public))

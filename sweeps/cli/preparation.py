@@ -11,8 +11,8 @@ import typer
 from ecgclip_core.data.published import Published
 from ecgclip_core.errors import InputError
 from ecgclip_core.model.hub import HubModel
+from ecgclip_core.redaction import redacted
 from orchestrator.engine.plan import Plan
-from orchestrator.engine.redaction import redacted
 from orchestrator.study.cohorts import Cohorts
 from orchestrator.study.driver import examine
 from sweeps.cli.fetch import fetch

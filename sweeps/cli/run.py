@@ -15,23 +15,23 @@ import typer
 from ecgclip_core.data.source import source_at
 from ecgclip_core.errors import InputError
 from orchestrator.engine.forecast import duration_text
+from orchestrator.engine.lease import Lease
+from orchestrator.engine.sources import read_sources
 from orchestrator.engine.store import Store
 from orchestrator.study.declaration import Scores, Study, Weights
 from orchestrator.study.driver import Compile, Ending, planned, run_study
 from orchestrator.study.grids import GridStudy
 from orchestrator.study.options import Options
 from orchestrator.study.program import Declared
-from orchestrator.study.search import SearchStudy, winner_file
+from orchestrator.study.search import SearchStudy
 from orchestrator.study.space import Search
-from orchestrator.tracking.load import load_study
 from orchestrator.tracking.server import tracking_uri
 from reports.authorship import load_card
-from reports.build import write_report
 from sweeps.cli import invocation
 from sweeps.cli.display import Terminal, plan_rows, summary
 from sweeps.cli.failure import reporting_errors
 from sweeps.cli.flags import PLAIN, CardFlag, JsonFlag, StoreFlag
-from sweeps.cli.publish import export_study, report_folder, show_results
+from sweeps.cli.publish import export_plan, publish_run
 from sweeps.presets import Preset
 
 FAILED, UNFINISHED, INTERRUPTED = 1, 3, 130
@@ -45,6 +45,7 @@ def _flag(help_: str, metavar: str | None = None, *names: str, **more: Any) -> A
 def main(declare: Callable[[Preset], Study | Search | Declared]) -> None:
     """Reads the command line, calls `declare` with the chosen preset, and runs the study that it returns."""
     action = invocation.ACTION.get()
+    read_sources()
 
     def command(
         data: Annotated[Path | None, _flag("The folder with PTB-XL and Chapman.", "DIR", envvar="ECGCLIP_DATA")] = None,
@@ -66,7 +67,8 @@ def main(declare: Callable[[Preset], Study | Search | Declared]) -> None:
         validation_only: Annotated[bool, _flag("Leave the test fold unread.", None, "--validation-only")] = False,
         dry_run: Annotated[bool, _flag("List the steps and run none.", None, "--dry-run")] = False,
         force: Annotated[Many, _flag("Run these steps again, and all that follow from them.", "STEP")] = None,
-        keep_stale: Annotated[bool, _flag("Accept results that differ only in code.", None, "--keep-stale")] = False,
+        keep_stale: Annotated[bool, _flag("Accept results of other code of ecgclip's.", None, "--keep-stale")] = False,
+        keep_edited: Annotated[Many, _flag("Accept results of other code of this class of yours.", "CLASS")] = None,
         wait: Annotated[bool, _flag("Wait for an autoscaling cluster to grow.", None, "--wait-for-resources")] = False,
         max_hours: Annotated[
             float | None, _flag("Stop after this long. The same command resumes.", "H", min=1e-4)
@@ -102,9 +104,9 @@ def main(declare: Callable[[Preset], Study | Search | Declared]) -> None:
                 "Demo on synthetic ECGs: these numbers mean nothing. For real ones, add --data DIR or set ECGCLIP_DATA."
             )
             data = invocation.demo_data(opened)
-        typed, public = invocation.commands(
-            built_in=Path(sys.argv[0]).resolve().parent == Path(__file__).resolve().parents[1]
-        )
+        built_in = Path(sys.argv[0]).resolve().parent == Path(__file__).resolve().parents[1]
+        typed, public = invocation.commands(built_in)
+        varied = data, seeds, assignments, base, cohort, init_from, external, weights, scores, validation_only
         options = Options(
             preset=chosen.name,
             data=data.expanduser().absolute() if data else None,
@@ -114,14 +116,14 @@ def main(declare: Callable[[Preset], Study | Search | Declared]) -> None:
             only=tuple(only or ()),
             force=tuple(force or ()),
             keep_stale=keep_stale,
+            keep_edited=tuple(keep_edited or ()),
+            exports=bool(export),
             accept_partial=tuple(accept_partial or ()),
             validation_only=validation_only or isinstance(study, Search),
             wait_for_resources=wait,
             max_hours=max_hours,
             checkpoint_s=checkpoint_every,
-            variant=repr(
-                (data, seeds, assignments, base, cohort, init_from, external, weights, scores, validation_only)
-            ),
+            variant=invocation.variant(varied, accept_partial or [], built_in=built_in),
             command=typed,
             public_command=public,
         )
@@ -135,19 +137,17 @@ def main(declare: Callable[[Preset], Study | Search | Declared]) -> None:
         if dry_run:
             _list_steps(compile_, opened, options, terminal, as_json)
             return
-        try:
-            ending = run_study(compile_, opened, options, terminal)
-        finally:
-            terminal.close()
-        if not ending.tracking_error and not ending.interrupted:
-            record = load_study(opened, key=ending.key)
-            show_results(record, write_report(record, out or report_folder(opened, record), card=card), as_json)
-            if record.search and record.search.winner is not None:
-                terminal.say(f"Best recipe, for --base: {winner_file(opened, study.name, chosen.name)}")
-        if code := _conclude(ending, opened, terminal):
-            raise typer.Exit(code)
-        if export:
-            export_study(opened, study.name, chosen.name, export, card)
+        with Lease(opened).held(terminal.say) as lease:
+            try:
+                ending = run_study(compile_, lease, options, terminal)
+            finally:
+                terminal.close()
+            if ending.record and not ending.tracking_error and not ending.interrupted:
+                publish_run(lease, ending.journal, ending.record, out, card, as_json, terminal.say)
+            if code := _conclude(ending, opened, terminal):
+                raise typer.Exit(code)
+            if export and ending.record:
+                export_plan(opened, ending.journal, ending.record, export, card)
 
     command.__doc__ = sys.modules[declare.__module__].__doc__
     app = typer.Typer(**PLAIN)

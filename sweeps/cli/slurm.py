@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ecgclip_core.errors import InputError
-from orchestrator.engine.redaction import redacted
+from ecgclip_core.redaction import redacted
 from orchestrator.engine.step import Step
 from orchestrator.study.driver import planned
 from sweeps.cli.display import summary

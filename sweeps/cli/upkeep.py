@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import sys
 from collections import Counter
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -19,15 +20,20 @@ def size_text(size: float) -> str:
 
 def status(store: StoreFlag = None, as_json: JsonFlag = False) -> None:
     """Show how far each study in the store is. It may be called while one runs."""
-    from orchestrator.engine.journal import journals
+    from orchestrator.engine.journal import journals, plan_names
     from orchestrator.engine.store import Store
 
     opened = Store(store)
-    plans = [{key: value for key, value in journal.items() if key != "release"} for journal in journals(opened)]
+    plans = [
+        {key: value for key, value in journal.items() if key not in ("release", "carried")}
+        for journal in journals(opened)
+    ]
     if as_json:
         print(json.dumps(plans, indent=1))
         return
-    if not plans:
+    for name in sorted(set(plan_names(opened)) - {plan["name"] for plan in plans}):
+        print(f"{name}: its file is damaged. Running that study again restores it.")
+    if not plan_names(opened):
         print(f"No study has run in {opened.root}.")
     for plan in plans:
         counts = Counter(
@@ -53,14 +59,14 @@ def gc(
     """List the results that no study's latest plan uses, then delete them if you agree. MLflow keeps its runs."""
     from ecgclip_core.settings import suggestion
     from orchestrator.engine.garbage import garbage
-    from orchestrator.engine.journal import journals
+    from orchestrator.engine.journal import plan_names
     from orchestrator.engine.lease import Lease
     from orchestrator.engine.store import Store
 
     opened, forgotten = Store(store), frozenset(forget or ())
     if not opened.exists:
         raise InputError(f"{opened.root} is not a store.")
-    names = {journal["name"] for journal in journals(opened)}
+    names = set(plan_names(opened))
     if unknown := forgotten - names:
         raise InputError(f'There is no plan "{min(unknown)}". {suggestion(min(unknown), names)}')
     found, told = garbage(opened, forgotten), sys.stderr if as_json else sys.stdout
@@ -71,7 +77,8 @@ def gc(
             print(f"{size_text(item.bytes):>10}  {item.path}  {item.label}  ({item.reason})")
     print(f"{len(found)} items, {size_text(sum(item.bytes for item in found))}.", file=told)
     if found and (yes or (sys.stdin.isatty() and not as_json and typer.confirm("Delete them?"))):
-        with Lease(opened).held(lambda line: print(line, file=told)):
+        say = partial(print, file=told)
+        with Lease(opened).held(say) as lease, lease.alone(say):
             # A study may have run since the list was made.
             doomed = {item.path for item in found} & {item.path for item in garbage(opened, forgotten)}
             for path in sorted(doomed):

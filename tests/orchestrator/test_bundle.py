@@ -4,7 +4,8 @@ import zipfile
 from ecgclip_core.data.files.read import find_ecgs, read_ecg
 from ecgclip_core.inference import from_pretrained, zero_shot
 from orchestrator.engine.bundle import bundled
-from orchestrator.engine.symbols import source_file, symbol_of
+from orchestrator.engine.sources import source_file
+from orchestrator.engine.symbols import symbol_of
 from orchestrator.study.export import export_models
 from tests.bundles import loaded
 

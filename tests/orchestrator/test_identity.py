@@ -2,11 +2,10 @@
 
 import json
 import os
+import re
 import shutil
-import subprocess
-import sys
 from collections import Counter
-from pathlib import Path
+from importlib.metadata import version
 
 import numpy as np
 import polars as pl
@@ -14,9 +13,11 @@ import pytest
 
 from ecgclip_core.data.slices import Between
 from orchestrator.steps.fitting import WEIGHTS
-from tests.studies import QUICK, one_model, pending, plan_of, run
+from orchestrator.study.versions import with_versions
+from sweeps.api import Representation, Waveform
+from sweeps.presets import DEMO
+from tests.studies import QUICK, cell, one_model, pending, plan_of, run
 
-ROOT = Path(__file__).parents[2]
 ZERO_SHOT = {"only": ("zero-shot",)}
 FROM_TRAINING = {"train": 1, "embed": 2, "score": 1, "measure": 2}
 
@@ -100,46 +101,60 @@ def test_validation_only_leaves_the_test_fold_unread(store, data):
     assert program.snapshot().study.evaluation_split == "validation"
 
 
-PLAN = """
-import json, sys
-from pathlib import Path
-from tests.studies import *
-program = plan_of(one_model(), sys.argv[1], Path(sys.argv[2]), only=("zero-shot",), keep_stale=len(sys.argv) > 3)
-print(json.dumps({"stale": [[n.step.kind, n.stale] for n in pending(program)], "said": program.snapshot().study.disclosures}))
-"""
+def test_the_order_of_two_settings_with_one_ending_does_not_matter(store, generated):
+    study = one_model()
+    study.models({"Spectrogram": {"input": "Spectrogram"}, "Scalogram": {}})
+    changes = {"signal.window_s": 5, "input.window_s": 1.28}
+    for overrides in (changes, dict(reversed(changes.items()))):
+        recipes = [arm[0].recipe for arm in plan_of(study, store, generated, overrides=overrides).arms.main.values()]
+        assert [recipe.signal.window_s for recipe in recipes] == [5, 5]
+        assert recipes[0].input.window_s == 1.28
 
 
-@pytest.mark.slow
-def test_editing_the_loss_retrains_and_keeps_the_montages_and_other_edits_rerun_nothing(store, generated, tmp_path):
-    code = tmp_path / "code"
-    for package in ("ecgclip_core", "orchestrator", "sweeps", "tests"):
-        shutil.copytree(ROOT / package, code / package)
+def test_a_record_replaced_under_the_same_size_and_time_is_read_again(store, data):
+    assert kinds(one_model(), store, data) == {}
+    file = data / "ptb-xl" / f"{database(data).filter(strat_fold='10')['filename_lr'][0]}.dat"
+    before, samples = file.stat(), np.fromfile(file, "<i2").reshape(-1, 12)
+    samples[500:502, 7] += [1, -1]
+    samples.tofile(file)
+    os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert kinds(one_model(), store, data)["inputs"] == 1
 
-    def edit(file, old, new):
-        text = (code / file).read_text()
-        assert old in text
-        (code / file).write_text(text.replace(old, new))
 
-    def planned(*more):
-        command = [sys.executable, "-c", PLAN, store, generated, *more]
-        return json.loads(subprocess.check_output(command, cwd=code, env=os.environ | {"PYTHONPATH": str(code)}))
+def first(count):
+    class Leads(Representation):
+        def compute(self, signal, rate_hz):
+            kept = signal.clone()
+            kept[:, count:] = 0
+            return kept.half()
 
-    loss = "ecgclip_core/model/losses/info_nce.py"
-    edit(loss, '"""Each ECG', '# A comment.\n    """Every ECG')
-    edit(loss, "symmetric InfoNCE", "InfoNCE")
-    edit("ecgclip_core/model/waveform_tower.py", "amax", "amin")
-    (code / "ecgclip_core/model/encoders/new.py").write_text(
-        "from ecgclip_core.model.encoder import Encoder\nclass New(Encoder): ..."
-    )
-    assert planned()["stale"] == []
+    return Leads()
 
-    edit(loss, ".mean()) / 2", ".mean()) / 3")
-    stale = planned()["stale"]
-    assert Counter(kind for kind, _ in stale) == FROM_TRAINING
-    assert stale[0] == ["train", "the code of InfoNce changed"]
-    kept = planned("keep")
-    assert kept["stale"] == []
-    assert "--keep-stale" in kept["said"][0]
+
+def test_rows_whose_classes_share_a_name_are_models_of_their_own(tmp_path, generated):
+    study = one_model(QUICK.changed({"input": Waveform(), "encoder": DEMO.resnet1d, "train.epochs": 4}))
+    study.grid("Leads", rows={"All": {"input": first(12)}, "None": {"input": first(0)}})
+    record = run(study, tmp_path, generated, only=("leads",)).snapshot().study
+    assert cell(record, "leads", "All", "Model").value > 0.7
+    assert cell(record, "leads", "None", "Model").value == 0.5
+
+
+def test_the_card_names_the_versions_that_made_each_result_and_a_comparison_across_them(store, generated):
+    for file in store.glob("results/*/manifest.json"):
+        manifest = json.loads(file.read_text())
+        manifest["provenance"]["versions"]["torch"] = "1.0"
+        file.write_text(json.dumps(manifest))
+    program = plan_of(one_model(), store, generated)
+    assert with_versions(program.snapshot().study, program.plan).provenance["torch"] == "1.0"
+
+    study, today = one_model(), version("torch")
+    study.grid("Length", rows={"Main": {}, "Short": {"train.epochs": 1}})
+    program = run(study, store, generated, only=("length*",))
+    record = with_versions(program.snapshot().study, program.plan)
+    assert re.fullmatch(rf"1\.0 for .*1 train.*; {re.escape(today)} for 1 train.*", record.provenance["torch"])
+    notes = {table.key: " ".join(table.notes) for table in record.tables}
+    assert f"in Short were made with different versions of torch (1.0, {today})" in notes["length-difference"]
+    assert "versions" not in notes["length"]
 
 
 def test_a_shard_is_memory_mapped_and_holds_what_was_saved(trained):

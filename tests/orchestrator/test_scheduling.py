@@ -8,7 +8,9 @@ from pathlib import Path
 import pytest
 
 from orchestrator.engine import folder, scheduler
+from orchestrator.engine.attempts import Attempts
 from orchestrator.engine.demand import Peak
+from orchestrator.engine.lease import Lease
 from orchestrator.engine.outcome import Outcome, StepError
 from orchestrator.engine.placement import place, room_for, within_memory
 from orchestrator.engine.plan import Plan
@@ -207,10 +209,11 @@ def test_a_stop_keeps_a_model_that_ends_meanwhile_and_says_if_no_checkpoint_came
             return Outcome({}, 0, "")
 
     plan, said = Plan(Store(tmp_path)), []
-    driven = scheduler.Scheduler(plan.store, Pausing(), {}, lambda node: None)
-    driven.add([node := plan.node(*models(1, gpus=0))])
-    while not node.progress:
-        driven.tick(0.01)
-    driven.stop()
-    driven.await_checkpoints(60, said.append)
+    with Lease(plan.store).held(print) as lease:
+        driven = scheduler.Scheduler(Attempts(plan, lease, {}), Pausing(), lambda node: None)
+        driven.add([node := plan.node(*models(1, gpus=0))])
+        while not node.progress:
+            driven.tick(0.01)
+        driven.stop()
+        driven.await_checkpoints(60, said.append)
     assert (node.state, len(said), plan.store.result(node.id) is not None) == (state, words, state == "done")

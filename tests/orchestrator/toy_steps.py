@@ -42,5 +42,5 @@ def chain(first=1, kind=Add):
 def ran(folder, *targets, cluster=None, **options):
     plan = Plan(Store(folder), **options)
     nodes = plan.to_run(targets)
-    finish(plan.store, nodes, cluster)
+    finish(plan, nodes, cluster)
     return plan, [node.step.label for node in nodes]

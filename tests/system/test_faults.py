@@ -91,7 +91,7 @@ def study(generated, tmp_path_factory):
 def test_two_drivers_at_once_train_nothing_twice(study):
     second, first = sorted(study.outputs, key=lambda output: output.count("start    train"))
     assert first.count("start    train") == 1
-    assert "Waiting for the store" in second and "none to run" in second
+    assert "start    train" not in second and ("shared   train" in second or "none to run" in second)
     assert study.is_matched_by(study.store)
 
 

@@ -29,9 +29,7 @@ class LocalModel(Pretrained, Chat):
         return super().pinned()
 
     def identity(self) -> Any:
-        files = sorted(self.name.glob("*")) if isinstance(self.name, Path) else []
-        versions = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
-        return plain(self) | {"batch_size": None, "files": versions}
+        return plain(self) | {"batch_size": None}
 
     def is_local(self) -> bool:
         return True
