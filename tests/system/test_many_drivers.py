@@ -14,16 +14,15 @@ from tests.processes import BIN, cells, statuses
 
 pytestmark = [pytest.mark.slow, pytest.mark.faults]
 LAB = """
-from pathlib import Path
+import sys
 from sweeps.api import Representation
 
 LEADS = 12
 
 class First(Representation):
     def compute(self, signal, rate_hz):
-        import orchestrator
         with open("workers.log", "a") as log:
-            print(orchestrator.__file__, file=log)
+            print(sys.modules["orchestrator"], file=log)
         kept = signal.clone()
         kept[:, LEADS:] = 0
         return kept.half()
@@ -87,7 +86,7 @@ def test_each_step_runs_once_and_each_driver_gets_its_own_card_and_export_though
     }
     undisturbed = "".join(output for driver, output in outputs.items() if driver is not paused)
     assert undisturbed.count("start    train") <= 4 and "".join(outputs.values()).count("done     train") == 4
-    assert all("py_modules" in line for line in (tmp_path / "workers.log").read_text().splitlines())
+    assert all("py_modules" in line for line in (tmp_path / "workers.log").read_text().splitlines())  # the snapshot
 
     for number, (leads, size) in enumerate(JOBS):
         out, card = tmp_path / f"out-{number}", Path(re.search(r"Card.*: (.*)", outputs[drivers[number]])[1])
