@@ -21,8 +21,9 @@ LEADS = 12
 
 class First(Representation):
     def compute(self, signal, rate_hz):
-        with open("workers.log", "a") as log:
-            print(sys.modules["orchestrator"], file=log)
+        if sys.modules.get("ray"):
+            with open("workers.log", "a") as log:
+                print(sys.modules["orchestrator"], file=log)
         kept = signal.clone()
         kept[:, LEADS:] = 0
         return kept.half()
