@@ -6,12 +6,10 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 import torch
 
-from benchmarks.data import training_records
-from benchmarks.timing import Row, compared, timed
-from ecgclip_core.data.files.read import read_ecg
+from benchmarks.data import signals_mv, training_records
+from benchmarks.timing import Timing, compared, timed
 from ecgclip_core.language.answerer import Answerer, Asked
 from ecgclip_core.language.connectors import Patches
 from ecgclip_core.language.generation import answers_of, in_padded_rows, merge_adapters
@@ -28,9 +26,9 @@ def _one_by_one(model: Answerer, asked: list[Asked], stored: torch.Tensor) -> li
     return [model.tokenizer.decode(tokens, skip_special_tokens=True).strip() for tokens in answers]
 
 
-def generate(data: Path) -> Iterator[Row]:
+def generate(data: Path) -> Iterator[Timing]:
     """SmolLM2-135M-Instruct in fp32, with the ECG before the question as published. Both sides have LoRA merged."""
-    stored = torch.tensor(np.stack([read_ecg(file).signal_mv for file in training_records(data, QUESTIONS)["file"]]))
+    stored = torch.tensor(signals_mv(training_records(data, QUESTIONS)))
     names = list(CLASS_NAMES["subclass"].values())
     asked = [Asked(f"Does this ECG show {names[row % len(names)]}?", (row,)) for row in range(QUESTIONS)]
     torch.manual_seed(0)

@@ -4,7 +4,7 @@ import importlib
 import inspect
 from pathlib import Path
 
-from benchmarks.timing import Row, line
+from benchmarks.timing import Timing, line
 from ecgclip_core.errors import InputError
 
 CASES = {
@@ -25,7 +25,7 @@ CASES = {
 ONLY_BY_NAME = ("scale", "checkpoint", "gpu")
 
 
-def rows_of(case: str, data: Path | None, device: str | None, shown: bool) -> list[Row]:
+def rows_of(case: str, data: Path | None, device: str | None, shown: bool) -> list[Timing]:
     """Each row is printed as it comes, so that a run that is cut off leaves what it had."""
     function = getattr(importlib.import_module(f"benchmarks.{CASES[case]}"), case)
     takes, rows = inspect.signature(function).parameters, []

@@ -13,7 +13,7 @@ import torch
 
 from benchmarks import untrained_models
 from benchmarks.miniatures import PHRASES, contrastive
-from benchmarks.timing import Row
+from benchmarks.timing import Timing
 from ecgclip_core.allocator import keep_freed_memory
 from ecgclip_core.recipe import Recipe
 from ecgclip_core.training.checkpoints import Checkpoints
@@ -43,7 +43,7 @@ def published_size(folder: Path, device: str, batch_size: int) -> Recipe:
     return Recipe().changed({"text.name": bert, "encoder.pretrained": False} | training)
 
 
-def checkpoint_costs(recipe: Recipe, device: str, examples: int, count: int, every_s: float | None) -> Row:
+def checkpoint_costs(recipe: Recipe, device: str, examples: int, count: int, every_s: float | None) -> Timing:
     """Trains until `count` checkpoints are written. The ratio is all time over that for which training waited."""
     seen: list[Progress] = []
     with tempfile.TemporaryDirectory() as folder:
@@ -68,7 +68,7 @@ def checkpoint_costs(recipe: Recipe, device: str, examples: int, count: int, eve
     return {"case": "checkpoint", "ratio": seconds / waited_s, "seconds": seconds, "note": note}
 
 
-def checkpoint() -> Iterator[Row]:
+def checkpoint() -> Iterator[Timing]:
     """As far as the third, at the default interval, on one core."""
     keep_freed_memory()
     torch.set_num_threads(1)

@@ -16,7 +16,7 @@ from scipy.special import expit, logit, ndtr, ndtri
 
 from ecgclip_core.evaluation.bootstrap import Measured, measure
 from ecgclip_core.evaluation.estimates import Estimate, difference, estimate
-from ecgclip_core.evaluation.metrics import METRICS, ece_bin
+from ecgclip_core.evaluation.metrics import TALLIED, ece_bin
 
 RESAMPLES = 256  # intervals use the resamples' variance, not their tails, so few are enough here
 COMMON = (0.45, 0.25, 0.24, 0.23, 0.12)
@@ -96,7 +96,7 @@ def judged(
 ) -> Iterator[Trial]:
     """Every metric's estimate for one side, or difference for two, beside the truth for the classes that it used."""
     runs = [seeds for _, seeds in sides]
-    for m, metric in enumerate(METRICS):
+    for m, metric in enumerate(TALLIED):
         found = estimate(runs[0], metric, classes) if len(runs) == 1 else difference(runs[0], runs[1], metric, classes)
         if found:
             used = [cohort.prevalence[int(c)] for c in classes or runs[0][0].classes if c not in found.left_out]
@@ -167,7 +167,7 @@ def main() -> None:
     ]
     for count, trials in cases:
         for row, shares in coverage(trials).items():
-            print(f"| {row} | {count:,} |", *(f"{100 * shares[metric]:.1f} |" for metric in METRICS), flush=True)
+            print(f"| {row} | {count:,} |", *(f"{100 * shares[metric]:.1f} |" for metric in TALLIED), flush=True)
 
 
 if __name__ == "__main__":

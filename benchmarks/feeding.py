@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from benchmarks.data import signals_mv, training_records
-from benchmarks.timing import Row, timed
+from benchmarks.timing import Timing, timed
 from ecgclip_core.model.clip import Clip
 from ecgclip_core.model.spec import Text
 from ecgclip_core.model.text_tower import new_text_tower
@@ -27,7 +27,7 @@ SMALL = Recipe(encoder=CPU.recipe.encoder, text=Text(name=None), embedding_size=
 )
 
 
-def feed(data: Path, recipe: Recipe = SMALL, count: int = 1024) -> Iterator[Row]:
+def feed(data: Path, recipe: Recipe = SMALL, count: int = 1024) -> Iterator[Timing]:
     """The ratio is time spent training over time spent waiting for a batch."""
     records, spec = training_records(data, count), recipe.spec()
     captions = recipe.captions(records["report"].to_list())

@@ -27,7 +27,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from benchmarks import untrained_models
 from benchmarks.checkpointing import checkpoint_costs, published_size
 from benchmarks.miniatures import NARROW, PHRASES, Miniature, contrastive, miniatures, signals_mv
-from benchmarks.timing import Row, timed
+from benchmarks.timing import Timing, timed
 from ecgclip_core.errors import InputError, PausedError
 from ecgclip_core.explain.bertscore import bert_scores
 from ecgclip_core.explain.chat import Request
@@ -219,7 +219,7 @@ def _parts(device: torch.device, folder: Path) -> Iterator[tuple[str, Callable[[
     yield "Checkpoints", lambda: checkpoint_costs(recipe, str(device), examples, 3, every_s)["note"]
 
 
-def gpu(device: str = "cuda") -> Iterator[Row]:
+def gpu(device: str = "cuda") -> Iterator[Timing]:
     if device == "cuda" and not torch.cuda.is_available():
         raise InputError("PyTorch sees no CUDA device, so the gpu case cannot run.")
     with tempfile.TemporaryDirectory() as folder:

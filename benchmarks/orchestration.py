@@ -16,7 +16,7 @@ import polars as pl
 
 from benchmarks import plain_study
 from benchmarks.data import training_records
-from benchmarks.timing import Row, compared, timed
+from benchmarks.timing import Timing, compared, timed
 from ecgclip_core.data.files.digest import waveform_digest
 from ecgclip_core.data.files.read import read_ecg
 from ecgclip_core.data.sources.manifest import Manifest
@@ -33,13 +33,14 @@ from orchestrator.engine.plan import Plan
 from orchestrator.engine.scheduler import Scheduler
 from orchestrator.engine.step import Step
 from orchestrator.engine.store import Result, Store
+from orchestrator.experiment.cohorts import data_of
+from orchestrator.experiment.context import Context
+from orchestrator.experiment.driver import run_study
+from orchestrator.experiment.options import Options
 from orchestrator.steps.inputs import Inputs, stored_windows
-from orchestrator.study.cohorts import Cohorts, data_of
-from orchestrator.study.declaration import Study
-from orchestrator.study.driver import run_study
-from orchestrator.study.grids import GridStudy
-from orchestrator.study.options import Options
-from orchestrator.study.wiring import Subject, Wiring
+from orchestrator.studies.clip.declaration import Study
+from orchestrator.studies.clip.graph import ClipGraph
+from orchestrator.studies.clip.variants import Variant
 from orchestrator.tracking.load import load_study
 from reports.build import write_report
 from sweeps.cli.display import Terminal
@@ -79,7 +80,7 @@ def computed(store: Store, cluster: RayCluster, steps: Sequence[Step]) -> list[R
     return [result for step in steps if (result := plan.node(step).result)]
 
 
-def ingest(data: Path) -> Iterator[Row]:
+def ingest(data: Path) -> Iterator[Timing]:
     """Ray is up, but its workers have imported nothing. Our time includes checksumming every record."""
     records = training_records(data, 17_000)
 
@@ -123,14 +124,14 @@ def _small_cohort(data: Path, folder: Path, count: int) -> tuple[pl.DataFrame, R
     return records, DEMO.recipe.changed({"cohort": Manifest(path=folder / "cohort.csv"), "train.batch_size": 64})
 
 
-def overhead(data: Path) -> Iterator[Row]:
+def overhead(data: Path) -> Iterator[Timing]:
     """Four models of one step each, on a running cluster, from stored inputs to stored weights."""
     with scratch() as folder:
         records, base = _small_cohort(data, folder, 128)
         recipes = [base.changed({"train.epochs": 1, "train.seed": seed}) for seed in range(4)]
         store, train = Store(folder / "store"), records.filter(split="train")
-        wiring = Wiring(Cohorts(Options(preset="demo"), folder, print))
-        steps = [wiring.model(Subject("model", "trained", recipe)) for recipe in recipes]
+        graph = ClipGraph(Context(Plan(Store(folder / "store")), Options(preset="demo"), print))
+        steps = [graph.model(Variant("model", "trained", recipe)) for recipe in recipes]
         with ray_cluster(store) as cluster:
             tiles = stored_windows(computed(store, cluster, list(steps[0].inputs()))[0]).take(np.arange(len(train)))
             ours = timed(partial(computed, store, cluster, steps))
@@ -150,7 +151,7 @@ def overhead(data: Path) -> Iterator[Row]:
     )
 
 
-def study(data: Path) -> Iterator[Row]:
+def study(data: Path) -> Iterator[Timing]:
     """Six models on 2,000 records, from nothing. Ours also logs to MLflow and writes the card."""
     columns: dict[str, dict[str, object]] = {
         "Spectrogram": {"input": Spectrogram()},
@@ -171,7 +172,7 @@ def study(data: Path) -> Iterator[Row]:
             declared.grid("Grid", rows=rows)
             with Lease(store).held(print) as lease:
                 options = Options(preset="demo", only=("grid",))
-                run_study(partial(GridStudy, declared), lease, options, Terminal(io.StringIO()))
+                run_study(declared, lease, options, Terminal(io.StringIO()))
             record = load_study(store)
             write_report(record, folder / "report")
             return [cell.value or np.nan for table in record.tables if table.key == "grid" for cell in table.cells]

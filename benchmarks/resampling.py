@@ -11,7 +11,7 @@ from sklearn.metrics import roc_auc_score
 from threadpoolctl import threadpool_limits
 
 from benchmarks.data import training_records
-from benchmarks.timing import Row, compared, timed
+from benchmarks.timing import Timing, compared, timed
 from ecgclip_core.data.cohort import label_matrix
 from ecgclip_core.evaluation.bootstrap import measure
 from ecgclip_core.evaluation.estimates import Estimate, difference
@@ -26,7 +26,7 @@ def looped_aurocs(models: list[np.ndarray], labels: np.ndarray, patients: np.nda
     return np.array([[roc_auc_score(labels, scores, sample_weight=weights) for scores in models] for weights in draws])
 
 
-def bootstrap(data: Path) -> Iterator[Row]:
+def bootstrap(data: Path) -> Iterator[Timing]:
     """Real labels and patients, with simulated scores."""
     records = training_records(data, 2158)
     classes = tuple(sorted(records["labels:subclass"].explode().drop_nulls().unique()))

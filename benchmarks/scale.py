@@ -13,7 +13,7 @@ import polars as pl
 
 from benchmarks.data import training_records
 from benchmarks.orchestration import computed, scratch
-from benchmarks.timing import Row, Timed, timed
+from benchmarks.timing import Timed, Timing, timed
 from ecgclip_core.data.cohort import SUPERCLASSES, label_matrix
 from ecgclip_core.data.opening import open_cohort
 from ecgclip_core.data.sources.manifest import Manifest
@@ -22,8 +22,8 @@ from ecgclip_core.signal.cleaning import Signal
 from ecgclip_core.signal.representations.spectrogram import Spectrogram
 from orchestrator.cluster.execution import ray_cluster
 from orchestrator.engine.store import Store
+from orchestrator.experiment.cohorts import files_of
 from orchestrator.steps.inputs import Inputs
-from orchestrator.study.cohorts import files_of
 
 SIZES = (21_799, 217_990)
 
@@ -55,7 +55,7 @@ def _stages(records: pl.DataFrame, size: int, folder: Path) -> dict[str, Timed[A
     return {"first check": cold, "later checks": warm, "spectrograms": inputs, "intervals": measured}
 
 
-def scale(data: Path) -> Iterator[Row]:
+def scale(data: Path) -> Iterator[Timing]:
     """The ratio is the time for each record in the small cohort over that in the large: 1 or more is linear."""
     records = training_records(data, 17_000)
     with scratch() as folder:

@@ -11,10 +11,9 @@ import torch
 from scipy.ndimage import distance_transform_edt
 from scipy.signal import butter, sosfiltfilt
 
-from benchmarks.data import training_records
-from benchmarks.timing import Row, compared, timed
+from benchmarks.data import signals_mv, training_records
+from benchmarks.timing import Timing, compared, timed
 from ecgclip_core.data.ecg import LEADS
-from ecgclip_core.data.files.read import read_ecg
 from ecgclip_core.signal.cleaning import Signal, clean
 from ecgclip_core.signal.paper import BASELINES_MM, HEIGHT_MM, PANELS, START_MM, WIDTH_MM
 from ecgclip_core.signal.representation import stored_inputs
@@ -46,10 +45,10 @@ def _figure(signal_mv: np.ndarray, px_per_mm: int) -> np.ndarray:
     return np.array(canvas.buffer_rgba())[..., :3]
 
 
-def sheet(data: Path) -> Iterator[Row]:
+def sheet(data: Path) -> Iterator[Timing]:
     """On one core, from millivolts to a colour image."""
     torch.set_num_threads(1)
-    signals = np.stack([read_ecg(file).signal_mv for file in training_records(data, 64)["file"]])
+    signals = signals_mv(training_records(data, 64))
     for px_per_mm in (2, 4):
         drawn = Sheet(px_per_mm=px_per_mm)
 

@@ -11,7 +11,7 @@ import torch
 
 from benchmarks import usual
 from benchmarks.data import signals_mv, training_records
-from benchmarks.timing import Row, compared, timed
+from benchmarks.timing import Timing, compared, timed
 from ecgclip_core.allocator import keep_freed_memory
 from ecgclip_core.signal.cleaning import Signal, clean
 from ecgclip_core.signal.representation import WINDOWS_IN_CACHE, Representation
@@ -40,7 +40,7 @@ def _each(leads: np.ndarray, rate_hz: int) -> list[np.ndarray]:
     return [usual.scalogram(record, rate_hz) for record in leads]
 
 
-def montage(data: Path, device: str = "cpu") -> Iterator[Row]:
+def montage(data: Path, device: str = "cpu") -> Iterator[Timing]:
     for rate_hz, count in ((100, 128), (500, 32)) if device == "cpu" else ((100, 256), (500, 256)):
         leads = _cleaned(data, count, rate_hz)
         ours = timed(partial(_ours, Scalogram(), leads, rate_hz, device), 4)
@@ -54,7 +54,7 @@ def _in_batches(leads: np.ndarray) -> np.ndarray:
     return np.concatenate([usual.spectrogram(batch, 100) for batch in np.split(leads, len(leads) // 32)])
 
 
-def spectrogram(data: Path) -> Iterator[Row]:
+def spectrogram(data: Path) -> Iterator[Timing]:
     leads = _cleaned(data, 512, 100)
     ours, baseline = timed(partial(_ours, Spectrogram(), leads, 100), 4), timed(partial(_in_batches, leads), 4)
     yield compared(

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from benchmarks.data import signals_mv, training_records
-from benchmarks.timing import Row, Timed, compared, timed
+from benchmarks.timing import Timed, Timing, compared, timed
 from ecgclip_core.allocator import keep_freed_memory
 from ecgclip_core.model.clip import Clip
 from ecgclip_core.model.text_tower import new_text_tower
@@ -90,7 +90,7 @@ def our_steps(ours: Bench, repeats: int) -> tuple[Timed[float], float, torch.Ten
     return timed(one, repeats), loss, gradient.cpu()
 
 
-def step(data: Path, device: str = "cpu") -> Iterator[Row]:
+def step(data: Path, device: str = "cpu") -> Iterator[Timing]:
     from open_clip.loss import ClipLoss
 
     keep_freed_memory()  # for both sides

@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 import psutil
 
 Value = TypeVar("Value")
-Row = dict[str, Any]
+Timing = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,9 @@ def timed(work: Callable[[], Value], repeats: int = 1) -> Timed[Value]:
     return Timed(value, min(durations), max([*samples, _memory_mib()]))
 
 
-def compared(case: str, ours: Timed[Any], baseline: Timed[Any], *, error: float, allowed: float, note: str = "") -> Row:
+def compared(
+    case: str, ours: Timed[Any], baseline: Timed[Any], *, error: float, allowed: float, note: str = ""
+) -> Timing:
     if not error <= allowed:
         raise AssertionError(f"{case}: the two results differ by {error:g}, and {allowed:g} is allowed.")
     return {
@@ -62,7 +64,7 @@ def compared(case: str, ours: Timed[Any], baseline: Timed[Any], *, error: float,
     }
 
 
-def line(row: Row) -> str:
+def line(row: Timing) -> str:
     sides = [
         f"{row[f'{side}seconds']:.3g} s" + (f", {row[f'{side}peak_mib']:,.0f} MiB" if f"{side}peak_mib" in row else "")
         for side in ("", "baseline_")

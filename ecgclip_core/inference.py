@@ -13,7 +13,7 @@ from ecgclip_core.catalogue import register_components
 from ecgclip_core.data.ecg import Ecg, as_ecg, windows
 from ecgclip_core.errors import InputError
 from ecgclip_core.evaluation.calibration import calibrated
-from ecgclip_core.model.clip import record_embeddings, window_embeddings
+from ecgclip_core.model.clip import Clip, record_embeddings, window_embeddings
 from ecgclip_core.model.weights import WeightsFile
 from ecgclip_core.model.zero_shot import PromptBank, prompt_bank
 from ecgclip_core.signal.representation import stored_inputs
@@ -22,6 +22,14 @@ from ecgclip_core.text.prompts import Prompts
 register_components()
 
 WINDOWS_PER_PASS = 32
+
+
+def ecg_embeddings(clip: Clip, ecgs: Sequence[Ecg]) -> np.ndarray:
+    signal = clip.spec.signal
+    cut = [windows(ecg, signal.rate_hz, signal.window_s) for ecg in ecgs]
+    batches = np.split(np.concatenate(cut), range(WINDOWS_PER_PASS, sum(map(len, cut)), WINDOWS_PER_PASS))
+    embedded = window_embeddings(clip, (stored_inputs(batch, signal, clip.spec.input) for batch in batches))
+    return record_embeddings(embedded, np.repeat(np.arange(len(cut)), [len(part) for part in cut]))
 
 
 class ZeroShotModel:
@@ -45,11 +53,7 @@ class ZeroShotModel:
 
     def embeddings(self, ecgs: Sequence[Ecg]) -> np.ndarray:
         """[N, size] unit vectors."""
-        signal = self.spec.signal
-        cut = [windows(ecg, signal.rate_hz, signal.window_s) for ecg in ecgs]
-        batches = np.split(np.concatenate(cut), range(WINDOWS_PER_PASS, sum(map(len, cut)), WINDOWS_PER_PASS))
-        embedded = window_embeddings(self.clip, (stored_inputs(batch, signal, self.spec.input) for batch in batches))
-        return record_embeddings(embedded, np.repeat(np.arange(len(cut)), [len(part) for part in cut]))
+        return ecg_embeddings(self.clip, ecgs)
 
     def probabilities(self, ecgs: Sequence[Ecg], prompts: Mapping[str, Sequence[str]] | None = None) -> np.ndarray:
         """[N, classes]. The model's own classes are calibrated; the caller's prompts cannot be."""

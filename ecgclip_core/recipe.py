@@ -13,6 +13,7 @@ from ecgclip_core.data.slices import Slice
 from ecgclip_core.data.source import Source
 from ecgclip_core.data.sources.ptb_xl import PtbXl
 from ecgclip_core.errors import InputError
+from ecgclip_core.model.brought import prompts_of
 from ecgclip_core.model.encoder import Encoder
 from ecgclip_core.model.encoders.timm_image import TimmImage
 from ecgclip_core.model.header import spec_of
@@ -81,5 +82,8 @@ class Recipe(Settings):
         return self.changed(values)
 
     def starting_from(self, weights: str | Path) -> Self:
-        """This recipe with the architecture and preprocessing of exported weights, which it then fine-tunes."""
-        return self.changed({**dict(spec_of(weights)), "train.init_from": Path(weights).expanduser().resolve()})
+        """This recipe with the architecture, preprocessing and prompts of exported weights, which it then fine-tunes."""
+        file = Path(weights).expanduser().resolve()
+        return self.changed(
+            {**dict(spec_of(file)), "prompts": prompts_of(file) or self.prompts, "train.init_from": file}
+        )

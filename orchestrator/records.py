@@ -4,28 +4,17 @@ from __future__ import annotations
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, model_validator
 
-FORMAT_VERSION = 1
+from ecgclip_core.evaluation.metric import metric_named
+from ecgclip_core.model.lineage import Lineage
+
+FORMAT_VERSION = 2
 
 Reason = Literal["not applicable", "not assessed", "not run", "failed", "data absent", "too few cases"]
-Metric = Literal[
-    "auroc",
-    "auprc",
-    "f1",
-    "ece",
-    "precision",
-    "recall",
-    "bertscore_p",
-    "bertscore_r",
-    "bertscore_f1",
-    "accuracy",  # this and the next three run from 0 to 100
-    "any_order",
-    "bleu4",
-    "percent",
-    "seconds",
-    "device_hours",
-]
+Origin = Literal["trained", "weights", "scores", "baseline"]
+ScoredSplit = Literal["train", "test", "validation", "external"]  # the last is all of another cohort
+CellAddress = tuple[str, str, str]  # a table's key, a row and a column
 Role = Literal[
     "zero_shot",  # rows: tasks. Columns: the main models
     "probe",  # rows: tasks, also with a share of the labels. Columns: the main models
@@ -51,7 +40,9 @@ class Cell(Record):
 
     row: str
     column: str
-    metric: Metric
+    metric: str
+    title: str = ""  # of the metric. This and its digits are by default those of the table of metrics
+    digits: int = 3
     value: float | None = None  # with several seeds, their mean
     low: float | None = None  # the 95% interval; compute cells have none
     high: float | None = None
@@ -69,7 +60,18 @@ class Cell(Record):
     left_out: tuple[str, ...] = ()  # classes with no positives or no negatives, so not in the average
     rare: tuple[str, ...] = ()  # classes in the value that have under 20 positives
     supervision: str = ""  # such as "zero-shot, trained on reports"
+    reads_labels: bool | None = None  # whether its models' training did; None if they differ or it is not known
+    cohort: str = ""  # the key of the cohort that it was scored on
+    baselines: tuple[CellAddress, ...] = ()  # cells of the same metric that it should be above
     published: float | None = None  # for comparison only
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_the_metrics_title(cls, fields: Any) -> Any:
+        if not isinstance(fields, dict) or fields.get("title"):
+            return fields
+        metric = metric_named(fields["metric"])
+        return {"digits": metric.digits} | fields | {"title": metric.title or metric.name}
 
 
 class Table(Record):
@@ -78,14 +80,15 @@ class Table(Record):
     role: Role
     rows: tuple[str, ...]
     columns: tuple[str, ...]
-    metrics: tuple[Metric, ...]
+    metrics: tuple[str, ...]
     cells: tuple[Cell, ...]  # one for each row, column and metric
     notes: tuple[str, ...] = ()
-    axes: tuple[str, str] | None = None  # what its rows and its columns are, where the role does not say
+    axes: tuple[str, str] = ("Model", "")  # what its rows and its columns are
     unit: str = "record"  # what a cell's `n` counts
-    source: str = ""  # what it was scored on, where that is not the reported split of a cohort
-    split: Literal["test", "validation"] | None = None  # where it is not the study's
-    headline: bool = False  # summed up at the top of the card, and printed at the end of a run
+    source: str = ""  # what it was scored on, where that is not the cells' cohort
+    split: ScoredSplit = "test"
+    headline: bool = False  # summed up at the top of the card
+    printed: bool = False  # at the end of a run
 
 
 class ClassCurves(Record):
@@ -105,12 +108,12 @@ class Model(Record):
     name: str  # such as "Main / Scalogram"
     run: str
     result: str
-    origin: Literal["trained", "weights", "scores", "baseline"]
+    origin: Origin
     status: Literal["finished", "running", "failed", "stopped", "not run"]
     main: bool = False  # one of the released models: a column of the zero-shot table, first seed
     column: str = ""
     release: str = ""  # a main model's file in an export, such as "main_scal.safetensors"
-    representation: str = ""  # the `representation` argument of `from_pretrained`
+    lineage: Lineage | None = None
     seed: int | None = None
     settings: dict[str, Any] = {}  # flat, such as {"train.epochs": 4, "encoder.name": "resnet50.a1_in1k"}
     described: dict[str, str] = {}  # prose from the settings, keyed "Input", "ECG encoder", "Text encoder", "Loss"...
@@ -130,17 +133,21 @@ class Setting(Record):
 
     name: str
     value: str
-    source: Literal["published", "assumed", "changed"]  # changed: it differs from the published or assumed value
-    published: str = ""  # that value, where this one is changed
+    source: Literal["published", "assumed", "changed", "own"]  # own: the published recipe has no such setting
+    published: str = ""  # where this one is changed: the published or assumed value
+    stated: bool | None = None  # and whether the publication states that
 
 
 class CohortSummary(Record):
+    key: str = ""  # unique in the study
     name: str
     title: str
     use: Literal["training", "external"]
     synthetic: bool = False
     private: bool = False
     partial: bool = False
+    has_patient_ids: bool = True  # without them, it is split and resampled by record
+    is_uneven: bool = False  # its records differ in length
     absent: str = ""  # why it could not be used, and what to fetch
     citation: str = ""  # a line for each work
     expected: int = 0
@@ -164,14 +171,14 @@ class Trial(Record):
     run: str = ""
 
 
-class Search(Record):
+class SearchRecord(Record):
     objective: str  # higher is better
     trials: tuple[Trial, ...]
     winner: int | None  # a finished trial's number
     importance: dict[str, float] = {}  # setting -> share; empty with too few trials
 
 
-class Exhibit(Record):
+class WorkedExample(Record):
     """One ECG with what was said about it. Never from a private cohort."""
 
     title: str
@@ -179,15 +186,22 @@ class Exhibit(Record):
     panels: dict[str, dict[str, str]]  # side by side: heading -> name -> text
 
 
-class Account(Record):
-    """A study of something other than ECG-CLIP, in its own words."""
+class CardText(Record):
+    """A study in its own words. The card adds what follows from its models, cohorts and tables."""
 
     title: str
-    sources: tuple[str, ...]  # the method that is re-implemented, and any data beyond the cohorts
-    methods: dict[str, str]
-    usage: str  # shell commands
-    limitations: tuple[str, ...]
-    exhibits: tuple[Exhibit, ...] = ()
+    method: str = ""  # a paragraph
+    facts: dict[str, str] = {}
+    use: str = ""
+    usage: str = ""  # code, for the folder of an export
+    usage_language: str = "python"
+    prompts: dict[str, tuple[str, ...]] = {}  # class -> prompts, of the model that this code loads
+    limitations: tuple[str, ...] = ()
+    reference: str = ""  # the published method that it builds on
+    published_note: str = "Published values are for comparison only, and no result of ours."
+    sources: tuple[str, ...] = ()  # of any data beyond the cohorts
+    tags: tuple[str, ...] = ()  # for the Hub
+    examples: tuple[WorkedExample, ...] = ()
     sheets: dict[str, dict[str, tuple[str, ...]]] = {}  # NAME.csv in the report's folder -> column -> cells
 
 
@@ -211,13 +225,17 @@ class StudyRecord(Record):
     seeds: int = 1
     resamples: int = 2000
     command: str = ""
+    only: tuple[str, ...] = ()  # the part of the study that the command asked for
     provenance: dict[str, str] = {}  # "ecgclip", "commit", "python", "torch"...
     disclosures: tuple[str, ...] = ()  # sentences that the card must show, such as stale results kept
     configuration: tuple[Setting, ...] = ()
-    prompts: dict[str, tuple[str, ...]] = {}  # class -> prompts, for the main task
+    card: CardText
     cohorts: tuple[CohortSummary, ...] = ()
     models: tuple[Model, ...] = ()
     tables: tuple[Table, ...] = ()
-    search: Search | None = None
-    account: Account | None = None
+    search: SearchRecord | None = None
     failures: tuple[Failure, ...] = ()
+
+    @property
+    def prompts(self) -> dict[str, tuple[str, ...]]:
+        return self.card.prompts

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from orchestrator.records import Exhibit
+from orchestrator.records import WorkedExample
 
 Style = Literal["label", "text", "code", "value", "number", "published", "absent"]
 
@@ -22,7 +22,7 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Grid:
+class TextTable:
     headers: tuple[Entry, ...]  # a header's style is its column's
     rows: tuple[tuple[Entry, ...], ...]
     title: str = ""
@@ -47,7 +47,7 @@ class Bullets:
 
 
 @dataclass(frozen=True)
-class Facts:
+class FactList:
     pairs: Sequence[tuple[str, str]]
 
 
@@ -58,7 +58,7 @@ class Code:
 
 
 @dataclass(frozen=True)
-class Picture:
+class Plot:
     name: str  # figures/NAME.svg and .pdf
     caption: str
     svg: bytes
@@ -80,7 +80,7 @@ class Authored:
     markdown: str
 
 
-Block = Grid | Heading | Paragraph | Bullets | Facts | Code | Picture | Samples | Authored | Exhibit
+Block = TextTable | Heading | Paragraph | Bullets | FactList | Code | Plot | Samples | Authored | WorkedExample
 
 SECTIONS = {
     "summary": "Summary",
@@ -110,15 +110,15 @@ class Document:
     sections: dict[str, list[Block]]  # keyed as SECTIONS, without the empty ones
 
 
-def plain_grid(
+def plain_table(
     columns: Sequence[tuple[str, Style]],
     rows: Iterable[Sequence[str]],
     *,
     title: str = "",
     notes: Sequence[str] = (),
     folded: bool = False,
-) -> Grid:
-    return Grid(
+) -> TextTable:
+    return TextTable(
         headers=tuple(Entry(*column) for column in columns),
         rows=tuple(tuple(Entry(text, style) for text, (_, style) in zip(row, columns, strict=True)) for row in rows),
         title=title,

@@ -61,7 +61,7 @@ def _render(study: StudyRecord, card: Path | None) -> tuple[Document, dict[str, 
     texts = latex_files(document, synthetic=study.synthetic) | {"cells.csv": csv_text(CELL_COLUMNS, cell_rows(study))}
     if trials := trial_rows(study):
         texts["trials.csv"] = csv_text(list(trials[0]), trials)
-    for name, columns in study.account.sheets.items() if study.account else ():
+    for name, columns in study.card.sheets.items():
         rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
         texts[f"{name}.csv"] = csv_text(list(columns), rows)
     files = {name: text.encode() for name, text in texts.items()}

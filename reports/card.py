@@ -10,7 +10,7 @@ from jinja2.sandbox import SandboxedEnvironment
 from markupsafe import Markup
 
 from ecgclip_core.errors import InputError
-from orchestrator.records import Exhibit, StudyRecord
+from orchestrator.records import StudyRecord, WorkedExample
 from reports.authorship import TEMPLATE_NAME, Card
 from reports.blocks import (
     SECTIONS,
@@ -20,11 +20,11 @@ from reports.blocks import (
     Code,
     Document,
     Entry,
-    Facts,
-    Grid,
+    FactList,
     Heading,
     Paragraph,
-    Picture,
+    Plot,
+    TextTable,
 )
 from reports.escaping import markdown
 from reports.metadata import front_matter
@@ -48,7 +48,7 @@ def render_card(study: StudyRecord, card: Card, document: Document) -> str:
             block.key: Markup(_block(block))
             for blocks in document.sections.values()
             for block in blocks
-            if isinstance(block, Grid) and block.key
+            if isinstance(block, TextTable) and block.key
         },
     )
     # Whatever the template does, the card has its metadata and says what its numbers are.
@@ -86,29 +86,29 @@ def _block(block: Block) -> str:
             return markdown(text)
         case Bullets(items):
             return "\n".join(f"- {markdown(item)}" for item in items)
-        case Facts(pairs):
+        case FactList(pairs):
             return "\n".join(f"- **{markdown(name)}**: {markdown(text)}" for name, text in pairs)
         case Code(text, language):
             fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
             return f"{fence}{language}\n{text}\n{fence}"
-        case Picture(name, caption):
+        case Plot(name, caption):
             return f"![{name} figure](figures/{name}.svg)\n\n{markdown(caption)}"
         case Authored(text):
             return text.strip()
-        case Grid():
+        case TextTable():
             return _grid(block)
-        case Exhibit():  # its images are in the page only
+        case WorkedExample():  # its images are in the page only
             parts: list[Block] = [Heading(block.title)]
             parts += [
                 part
                 for name, texts in block.panels.items()
-                for part in (Paragraph(f"{name}:"), Facts([*texts.items()]))
+                for part in (Paragraph(f"{name}:"), FactList([*texts.items()]))
             ]
             return "\n\n".join(map(_block, parts))
     return ""
 
 
-def _grid(grid: Grid) -> str:
+def _grid(grid: TextTable) -> str:
     lines = [
         [markdown(header.text) for header in grid.headers],
         ["---:" if header.style in ("value", "number", "published") else "---" for header in grid.headers],

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from orchestrator.records import CohortSummary, StudyRecord
-from reports.blocks import Block, Bullets, Heading, Paragraph, Style, plain_grid
+from reports.blocks import Block, Bullets, Heading, Paragraph, Style, plain_table
 from reports.wording import counted, listed, sentence
 
 
@@ -21,10 +21,11 @@ def _cohort(study: StudyRecord, cohort: CohortSummary) -> Iterator[Block]:
         yield Paragraph(f"Not used. {sentence(cohort.absent)}")
         return
     if cohort.kept:
-        counts = (cohort.kept, cohort.scored, cohort.patients)
-        yield plain_grid(
-            (("Split", "label"), ("Usable records", "number"), ("Scored", "number"), ("Patients scored", "number")),
-            ((split, *(_count(count.get(split)) for count in counts)) for split in cohort.kept),
+        counts = {"Usable records": cohort.kept, "Scored": cohort.scored}
+        counts |= {"Patients scored": cohort.patients} if cohort.has_patient_ids else {}
+        yield plain_table(
+            (("Split", "label"), *((name, "number") for name in counts)),
+            ((split, *(_count(count.get(split)) for count in counts.values())) for split in cohort.kept),
         )
     if remarks := [*_left_out(cohort), *cohort.notes]:
         yield Bullets(remarks)
@@ -35,7 +36,7 @@ def _cohort(study: StudyRecord, cohort: CohortSummary) -> Iterator[Block]:
         if cohort.mapping:
             columns.append(("SNOMED CT codes (not clinically reviewed)", "text"))
             rows = [[*row, ", ".join(cohort.mapping.get(row[0], ()))] for row in rows]
-        yield plain_grid(columns, rows)
+        yield plain_table(columns, rows)
 
 
 def _count(count: int | None) -> str:
@@ -50,5 +51,7 @@ def _left_out(cohort: CohortSummary) -> Iterator[str]:
     if cohort.excluded and not cohort.private:
         verb = "include" if excluded > len(cohort.excluded) else "are"
         yield f"The excluded records {verb}: {listed(cohort.excluded, None)}."
+    if cohort.is_uneven and cohort.use == "training":
+        yield "Its records differ in length. In training each record weighs the same, however many windows it has."
     if unscored := sum(cohort.kept[split] - scored for split, scored in cohort.scored.items() if split in cohort.kept):
         yield f"Usable but left out of scoring: {counted(unscored, 'record')}."

@@ -4,22 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from orchestrator.records import StudyRecord, Table
+from ecgclip_core.model.lineage import TrainingData
+from orchestrator.records import CohortSummary, StudyRecord, Table
 from reports import model_sections
-from reports.account import account_sections, table_summary
 from reports.authorship import Card
-from reports.blocks import SECTIONS, Authored, Block, Bullets, Code, Document, Facts, Paragraph, Picture
+from reports.blocks import SECTIONS, Authored, Block, Bullets, Code, Document, FactList, Paragraph, Plot
 from reports.data_section import training_data
-from reports.findings import difference_summary, headline, table_findings
-from reports.layout import results_grid
+from reports.findings import headline, table_findings
+from reports.layout import results_table
 from reports.limitations import limitations, notices
-from reports.search_section import search_findings, trials_grid
-from reports.selection import tables_of
-
-_PUBLISHED_WORK = "Fidan, Kulali and Laitinen (2026). ECG-CLIP. doi:10.57967/hf/9559"
+from reports.search_section import search_findings, trials_table
+from reports.selection import lineages, tables_of
 
 
-def compose(study: StudyRecord, card: Card, pictures: Mapping[str, Picture]) -> Document:
+def compose(study: StudyRecord, card: Card, pictures: Mapping[str, Plot]) -> Document:
     def shown(*names: str) -> list[Block]:
         return [pictures[name] for name in names if name in pictures]
 
@@ -34,7 +32,7 @@ def compose(study: StudyRecord, card: Card, pictures: Mapping[str, Picture]) -> 
         "preprocessing": model_sections.preprocessing(study),
         "configuration": model_sections.configuration(study),
         "results": _tables(study, [table for table in study.tables if table.role != "compute"]),
-        "gallery": [],
+        "gallery": list(study.card.examples),
         "curves": shown("roc", "reliability", "training"),
         "search": shown("search-scores", "search-importance"),
         "compute": [*model_sections.hardware(study), *_tables(study, tables_of(study, "compute"))],
@@ -42,16 +40,11 @@ def compose(study: StudyRecord, card: Card, pictures: Mapping[str, Picture]) -> 
         "reproduction": [*_provenance(study), *model_sections.all_models(study)],
         "citations": _citations(study, card),
     }
-    if study.account:
-        generated |= account_sections(study, study.account, card)
     if study.search and study.search.trials:
-        generated["search"].append(trials_grid(study, study.search))
+        generated["search"].append(trials_table(study, study.search))
     for name, text in card.sections.items():
         generated[name].insert(0, Authored(text))
-    title = (
-        card.title
-        or f"{study.account.title if study.account else 'ECG-language models'}: {study.name}, {study.preset} preset"
-    )
+    title = card.title or f"{study.card.title}: {study.name}, {study.preset} preset"
     return Document(
         title=f"{title} (synthetic data)" if study.synthetic else title,
         notices=notices(study),
@@ -60,13 +53,7 @@ def compose(study: StudyRecord, card: Card, pictures: Mapping[str, Picture]) -> 
 
 
 def _summary(study: StudyRecord) -> Block:
-    if study.account:
-        sentences = [text for table in study.tables if table.headline for text in table_summary(table)]
-    else:
-        sentences = headline(study)
-        sentences += [text for table in tables_of(study, "difference", "gap") for text in difference_summary(table)]
-    if study.search:
-        sentences += search_findings(study.search)
+    sentences = [*headline(study), *(search_findings(study.search) if study.search else ())]
     if sentences:
         return Bullets(sentences)
     filled = [table.title for table in study.tables if any(cell.value is not None for cell in table.cells)]
@@ -76,7 +63,7 @@ def _summary(study: StudyRecord) -> Block:
 def _tables(study: StudyRecord, tables: list[Table]) -> list[Block]:
     blocks: list[Block] = []
     for table in tables:
-        blocks.append(results_grid(study, table))
+        blocks.append(results_table(study, table))
         if findings := table_findings(table):
             blocks.append(Bullets(findings))
     return blocks
@@ -86,7 +73,7 @@ def _provenance(study: StudyRecord) -> list[Block]:
     pairs = [("MLflow run of the study", study.run), ("Updated", study.updated), *study.provenance.items()]
     facts = [(name, text) for name, text in pairs if text]
     blocks: list[Block] = [Code(study.command, "sh")] if study.command else []
-    return [*blocks, Facts(facts)] if facts else blocks
+    return [*blocks, FactList(facts)] if facts else blocks
 
 
 def _citations(study: StudyRecord, card: Card) -> list[Block]:
@@ -94,8 +81,12 @@ def _citations(study: StudyRecord, card: Card) -> list[Block]:
     if card.citation:
         is_bibtex = card.citation.lstrip().startswith("@")
         blocks += [Paragraph("To cite these models:"), Code(card.citation.strip(), "bibtex" if is_bibtex else "text")]
-    used = (cohort for cohort in study.cohorts if cohort.citation and not cohort.absent and not cohort.synthetic)
-    method, *others = study.account.sources if study.account else (_PUBLISHED_WORK,)
-    sources = [f"The method that is re-implemented: {method}", *(f"Data: {other}" for other in others)]
-    sources += dict.fromkeys(f"Data: {line}" for cohort in used for line in cohort.citation.splitlines())
-    return [*blocks, Bullets(sources)]
+    cohorts = [cohort for cohort in study.cohorts if not cohort.absent]
+    used: list[CohortSummary | TrainingData] = [
+        *cohorts,
+        *(one.trained_on for one in lineages(study) if one.trained_on),
+    ]
+    data = [*study.card.sources, *(line for one in used if not one.synthetic for line in one.citation.splitlines())]
+    sources = [f"The method that this builds on: {study.card.reference}"] if study.card.reference else []
+    sources += dict.fromkeys(f"Data: {line}" for line in data)
+    return [*blocks, Bullets(sources)] if sources else blocks

@@ -7,54 +7,51 @@ from collections.abc import Iterator
 
 from orchestrator.records import Cell, StudyRecord, Table
 from reports.selection import is_paired, is_significant, measured, tables_of
-from reports.wording import METRICS, counted, estimate, listed, number, p_clause, place
+from reports.wording import counted, estimate, listed, number, p_clause, place
 
 CHANCE = 0.5
 _MOST_SENTENCES = 12
 
 
 def headline(study: StudyRecord) -> list[str]:
-    """The first row of each zero-shot and probe table, and where the models fall short of a baseline or of chance."""
+    """The first row of each prompts' and probes' table, any shortfall, and what the study marks as its findings."""
     sentences = []
     for table in tables_of(study, "zero_shot", "probe"):
         first = [(cell, value) for cell, value in measured(table, "auroc") if cell.row == table.rows[0]]
-        if first:
-            scores = listed(f"{cell.column} {estimate(cell, value)}" for cell, value in first)
-            supervision = listed(cell.supervision for cell, _ in first if cell.supervision)
+        for supervision in dict.fromkeys(cell.supervision for cell, _ in first):
+            scores = listed(f"{c.column} {estimate(c, value)}" for c, value in first if c.supervision == supervision)
             sentences.append(
-                f"{table.title}, {table.rows[0]}, macro AUROC on the {study.evaluation_split} split: {scores}"
+                f"{table.title}, {table.rows[0]}, macro AUROC on the {table.split} split: {scores}"
                 + (f" ({supervision})." if supervision else ".")
             )
     sentences += short_of_baselines(study)
-    return sentences + [f"{t.title}: {text}" for t in tables_of(study, "per_class")[:1] for text in _chance(t)]
+    return sentences + [text for table in study.tables if table.headline for text in _summary(table)]
+
+
+def _summary(table: Table) -> list[str]:
+    if table.role == "gain":
+        return table_findings(table)
+    if is_paired(table):
+        return _difference_summary(table)
+    if table.role == "per_class":
+        return [f"{table.title}: {text}" for text in _chance(table)]
+    cells = measured(table, table.metrics[0])
+    values = listed((f"{place(table, cell)} {estimate(cell, value)}" for cell, value in cells), 6)
+    return [f"{table.title} ({cells[0][0].title}): {values}."] if cells else []
 
 
 def short_of_baselines(study: StudyRecord) -> list[str]:
-    sentences = []
-    for role, prefix, metric in (
-        ("zero_shot", "Age and sex", "auroc"),
-        ("zero_shot", "Always yes", "f1"),
-        ("probe", "Untrained", "auroc"),
-    ):
-        baselines = [
-            (cell, value)
-            for table in tables_of(study, "baseline")
-            for cell, value in measured(table, metric)
-            if cell.row.startswith(prefix)
-        ]
-        for table in tables_of(study, role):
-            for baseline, bar in baselines:
-                below = [
-                    f"{cell.column} {estimate(cell, value)}{_overlap(cell, baseline)}"
-                    for cell, value in measured(table, metric)
-                    if cell.row == baseline.column and value < bar and (role != "probe" or cell.column in baseline.row)
-                ]
-                if below:
-                    sentences.append(
-                        f"{table.title}, {baseline.column}: {METRICS[metric]} is below the baseline "
-                        f"“{baseline.row}”, {estimate(baseline, bar)}, for {listed(below)}."
+    values = {(t.key, c.row, c.column, c.metric): (c, value) for t in study.tables for c, value in measured(t)}
+    below = defaultdict(list)
+    for table in study.tables:
+        for cell, value in measured(table):
+            for baseline, bar in filter(None, (values.get((*address, cell.metric)) for address in cell.baselines)):
+                if value < bar:
+                    start = f"{table.title}, {cell.row}: {cell.title} is below the baseline “{baseline.row}”"
+                    below[f"{start}, {estimate(baseline, bar)}"].append(
+                        f"{cell.column} {estimate(cell, value)}{_overlap(cell, baseline)}"
                     )
-    return sentences
+    return [f"{start}, for {listed(cells)}." for start, cells in below.items()]
 
 
 def _overlap(cell: Cell, baseline: Cell) -> str:
@@ -91,7 +88,7 @@ def _differences(table: Table) -> Iterator[str]:
     # Significant ones first, so that a long table's cut falls among the others.
     for cell, value, p in sorted(tested, key=lambda test: not is_significant(test[0])):
         first, second = cell.sides or ("the first side", "the second")
-        metric = METRICS[cell.metric]
+        metric = cell.title
         # The sides usually repeat the row or the column, and then the label would say nothing more.
         labels = [label for label in (cell.row, cell.column) if not _repeats(label, first, second)]
         where = f"{' / '.join(labels)}: " if labels else ""
@@ -110,7 +107,7 @@ def _gains(table: Table) -> Iterator[str]:
     for cell, value in measured(table):
         if cell.column == table.columns[0] and cell.sides and cell.p is not None:
             evidence = (
-                f"its {METRICS[cell.metric].replace('Acc', 'acc')} with the real ECG, minus that of its best control "
+                f"its {cell.title.replace('Acc', 'acc')} with the real ECG, minus that of its best control "
                 f"({cell.sides[1].lower()}), is {estimate(cell, value, signed=True)}, {p_clause(cell.p)}"
             )
             verdict = "shows no gain from the ECG"
@@ -123,12 +120,12 @@ def _repeats(label: str, first: str, second: str) -> bool:
     return label == f"{first} - {second}" or label in (*first.split(" / "), *second.split(" / "))
 
 
-def difference_summary(table: Table) -> list[str]:
+def _difference_summary(table: Table) -> list[str]:
     """A short table's findings, or a count of a long one's."""
     tested = [(cell, value) for cell, value in measured(table) if cell.p is not None]
     if len(tested) <= 2:
         return table_findings(table)
-    found = [f"{place(table, c)} ({number(value, c.metric, signed=True)})" for c, value in tested if is_significant(c)]
+    found = [f"{place(table, c)} ({number(value, c, signed=True)})" for c, value in tested if is_significant(c)]
     tests = counted(len(tested), "gap" if table.role == "gap" else "difference")
     if not found:
         return [f"{table.title}: none of {tests} is significant after Holm's correction."]

@@ -6,7 +6,7 @@ import hashlib
 import re
 from collections.abc import Iterator, Sequence
 
-from reports.blocks import Document, Entry, Grid
+from reports.blocks import Document, Entry, TextTable
 from reports.escaping import latex
 
 _MOST_LINES_IN_A_FLOAT = 36
@@ -20,7 +20,7 @@ _PREAMBLE = r"""\documentclass{article}
 
 
 def latex_files(document: Document, *, synthetic: bool) -> dict[str, str]:
-    grids = [block for blocks in document.sections.values() for block in blocks if isinstance(block, Grid)]
+    grids = [block for blocks in document.sections.values() for block in blocks if isinstance(block, TextTable)]
     tables = {f"tables/{_stem(grid.key)}.tex": _table(grid, synthetic) for grid in grids if grid.key and grid.rows}
     if not tables:
         return {}
@@ -38,7 +38,7 @@ def _stem(key: str) -> str:
     return stem if stem == key else f"{stem}-{hashlib.sha256(key.encode()).hexdigest()[:6]}"
 
 
-def _table(grid: Grid, synthetic: bool) -> str:
+def _table(grid: TextTable, synthetic: bool) -> str:
     """A long table is a float for each page: unlike a longtable, those shrink to any width and suit two columns."""
     # With many columns, an interval goes under its value.
     stacked = len(grid.headers) > 5 and any(entry.interval for row in grid.rows for entry in row)
@@ -78,7 +78,7 @@ def _body(rows: Sequence[Sequence[Entry]], stacked: bool) -> Iterator[str]:
         yield _line(texts)
 
 
-def _alignment(grid: Grid, index: int) -> str:
+def _alignment(grid: TextTable, index: int) -> str:
     if grid.headers[index].style not in ("label", "text"):
         return "r"
     if max(len(row[index].text) for row in grid.rows) > _LONG_TEXT:

@@ -5,64 +5,47 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from orchestrator.records import Cell, Metric, StudyRecord, Table
-from reports.blocks import Entry, Grid
+from orchestrator.records import Cell, StudyRecord, Table
+from reports.blocks import Entry, TextTable
 from reports.notes import LEFT_OUT_MARK, RARE_MARK, table_notes
 from reports.selection import is_paired, is_significant
-from reports.wording import METRICS, counted, interval, number, p_value
+from reports.wording import counted, interval, number, p_value
 
 _MOST_COLUMNS_SIDE_BY_SIDE = 4
-_ROW_HEADERS = {
-    "zero_shot": "Task",
-    "probe": "Task",
-    "baseline": "Baseline",
-    "per_class": "Class",
-    "ablation": "Recipe",
-    "subgroup": "Subgroup",
-    "external": "Class",
-    "difference": "Comparison",
-    "gap": "Gap",
-    "compute": "Model",
-}
 Column = tuple[Entry, list[Entry]]
 
 
-def results_grid(study: StudyRecord, table: Table) -> Grid:
+def results_table(study: StudyRecord, table: Table) -> TextTable:
     """With one metric and few columns, as the table was declared. Otherwise a line for each row and column."""
     by_place = {(cell.row, cell.column, cell.metric): cell for cell in table.cells}
 
-    def cell_at(row: str, column: str, metric: Metric) -> Cell:
+    def cell_at(row: str, column: str, metric: str) -> Cell:
         return by_place.get((row, column, metric)) or Cell(row=row, column=column, metric=metric)
 
     title = table.title
-    row_header, column_header = table.axes or (
-        _ROW_HEADERS[table.role],
-        "Task" if table.role == "baseline" else "Model",
-    )
+    row_header, column_header = table.axes
+    titles = {cell.metric: cell.title for cell in table.cells}
     labels = [(Entry(row_header, "label"), [Entry(row, "label") for row in table.rows])]
     if len(table.metrics) == 1 and len(table.columns) <= _MOST_COLUMNS_SIDE_BY_SIDE + 2 * (table.role == "result"):
         (metric,) = table.metrics
         groups = [(column, [cell_at(row, column, metric) for row in table.rows]) for column in table.columns]
-        if METRICS[metric].lower() not in title.lower():
-            title += f" ({METRICS[metric]})"
+        if titles[metric].lower() not in title.lower():
+            title += f" ({titles[metric]})"
     else:
         lines = [(row, column) for row in table.rows for column in table.columns]
-        groups = [(METRICS[metric], [cell_at(*line, metric) for line in lines]) for metric in table.metrics]
+        groups = [(titles[metric], [cell_at(*line, metric) for line in lines]) for metric in table.metrics]
         if len(table.columns) > 1:
             labels = [
                 (labels[0][0], [Entry(row, "label") for row, _ in lines]),
-                (
-                    Entry(column_header, "label"),
-                    [Entry(c, "label") for _, c in lines],
-                ),
+                (Entry(column_header, "label"), [Entry(column, "label") for _, column in lines]),
             ]
-        elif table.columns and table.role != "compute" and not table.axes:
+        elif table.columns and table.role != "compute" and column_header and table.columns[0] not in title:
             title += f": {table.columns[0]}"
 
     columns = [*labels, *_counts(table, list(zip(*(cells for _, cells in groups), strict=True)))]
     for name, cells in groups:
         columns += _values(table, name, cells)
-    return Grid(
+    return TextTable(
         headers=tuple(header for header, _ in columns),
         rows=tuple(zip(*(entries for _, entries in columns), strict=True)),
         title=title,
@@ -90,7 +73,7 @@ def _values(table: Table, name: str, cells: list[Cell]) -> list[Column]:
         entries = [Entry("" if c.p is None else p_value(c.p), "number", strong=is_significant(c)) for c in cells]
         columns.append((Entry("p", "number"), entries))
     if any(cell.published is not None for cell in cells):
-        texts = ["" if c.published is None else number(c.published, c.metric, signed=signed) for c in cells]
+        texts = ["" if c.published is None else number(c.published, c, signed=signed) for c in cells]
         columns.append((Entry(f"Published {name}", "published"), [Entry(text, "published") for text in texts]))
     return columns
 
@@ -99,9 +82,9 @@ def _entry(cell: Cell, signed: bool) -> Entry:
     if cell.value is None or not math.isfinite(cell.value):
         reason = cell.reason or ("not run" if cell.value is None else "undefined")
         return Entry(reason, "absent", runs=cell.runs, hint=cell.detail)
-    text = number(cell.value, cell.metric, signed=signed)
+    text = number(cell.value, cell, signed=signed)
     if cell.spread is not None and cell.seeds > 1:
-        text += f" ± {number(cell.spread, cell.metric)}"
+        text += f" ± {number(cell.spread, cell)}"
     text += RARE_MARK * bool(cell.rare) + LEFT_OUT_MARK * bool(cell.left_out)
     hints = (
         cell.sides and " minus ".join(cell.sides),

@@ -6,20 +6,22 @@ from collections import Counter
 from collections.abc import Iterator
 
 from orchestrator.records import StudyRecord
-from reports.blocks import Block, Bullets, plain_grid
+from reports.blocks import Block, Bullets, plain_table
 from reports.findings import below_chance, short_of_baselines
 from reports.notes import VALIDATION_ONLY, partial_cohort, unreviewed_mapping
-from reports.selection import is_significant, measured, tables_of
+from reports.selection import is_significant, lineages, measured, tables_of
 from reports.wording import SYNTHETIC, counted, estimate, listed, place, sentence
 
 
 def notices(study: StudyRecord) -> list[str]:
     found = [SYNTHETIC] if study.synthetic else []
     if not study.complete:
-        cells = [cell for table in study.tables for cell in table.cells if cell.reason != "not applicable"]
-        filled = sum(len(measured(table)) for table in study.tables)
+        cells = [c for t in study.tables for c in t.cells if t.role != "compute" and c.reason != "not applicable"]
+        filled = sum(cell.value is not None for cell in cells)
         progress = f": {filled:,} of {counted(len(cells), 'cell')} hold a value" if cells else ""
-        found.append(f"This study is unfinished{progress}. Run its command again to continue it.")
+        state = f"Only a part of this study was asked for, with --only {listed(study.only)}" if study.only else ""
+        advice = "without --only for the rest" if study.only else "again to continue it"
+        found.append(f"{state or 'This study is unfinished'}{progress}. Run its command {advice}.")
     if study.failures:
         found.append(f"{counted(len(study.failures), 'step')} failed. Limitations gives each cause.")
     if study.evaluation_split == "validation":
@@ -34,12 +36,12 @@ def notices(study: StudyRecord) -> list[str]:
 
 
 def limitations(study: StudyRecord) -> list[Block]:
-    own = study.account.limitations if study.account else ()
+    own = study.card.limitations
     blocks: list[Block] = [Bullets([*_of_the_recipe(study), *own, *_of_the_results(study), *_of_the_data(study)])]
     if study.failures:
         rows = ((failure.step, failure.cause, failure.log) for failure in study.failures)
         blocks.append(
-            plain_grid((("Step", "label"), ("Cause", "text"), ("Log, in the store", "code")), rows, title="Failures")
+            plain_table((("Step", "label"), ("Cause", "text"), ("Log, in the store", "code")), rows, title="Failures")
         )
     return blocks
 
@@ -48,19 +50,19 @@ def _of_the_recipe(study: StudyRecord) -> Iterator[str]:
     yield "The models have not been validated clinically, and their scores are no diagnosis."
     if study.synthetic:
         yield "The data is synthetic. The study shows that the pipeline runs, not how well a model reads ECGs."
-    if changed := [setting.name for setting in study.configuration if setting.source == "changed"]:
-        yield f"This is not the published recipe. It differs in: {listed(changed)}."
+    elif any(one.synthetic for one in lineages(study)):
+        yield "Some of these weights were trained on synthetic ECGs."
+    if any(setting.source != "own" for setting in study.configuration):
+        if changed := [setting.name for setting in study.configuration if setting.source in ("changed", "own")]:
+            yield f"This is not the published recipe. It differs in: {listed(changed)}."
+    elif study.card.reference:
+        yield "These results are not those of the published recipe."
     if assumed := sum(setting.source == "assumed" for setting in study.configuration):
         yield f"The published description is silent on {counted(assumed, 'setting')}, as Configuration shows."
 
 
 def _of_the_results(study: StudyRecord) -> Iterator[str]:
     cells = [cell for table in study.tables if table.role != "compute" for cell, _ in measured(table)]
-    if any("trained on reports" in cell.supervision for cell in cells):
-        yield (
-            "“Zero-shot, trained on reports” means that training read no label. The classes do occur in the "
-            "reports, so they are not unseen, and the validation split's labels serve to choose thresholds."
-        )
     if cells and max(cell.seeds for cell in cells) <= 1:
         yield "There is one seed: intervals and p-values cover test sampling only, not how training runs vary."
     yield from short_of_baselines(study)
@@ -77,7 +79,8 @@ def _of_the_results(study: StudyRecord) -> Iterator[str]:
         yield f"These classes have under 20 positives in at least one table, where they are marked: {rare}."
     if left_out := listed(name for cell in cells for name in cell.left_out):
         yield f"These classes lack positives or negatives in at least one table, and are left out there: {left_out}."
-    reasons = Counter(c.reason for t in study.tables for c in t.cells if c.reason not in (None, "not applicable"))
+    reasons = Counter(c.reason for t in study.tables if t.role != "compute" for c in t.cells)
+    del reasons[None], reasons["not applicable"]
     if reasons:
         yield f"Cells without a value: {listed(f'{count:,} {reason}' for reason, count in reasons.items())}."
 
@@ -93,7 +96,12 @@ def _of_the_data(study: StudyRecord) -> Iterator[str]:
                 f"{cohort.title}: {lost:,} of {counted(cohort.expected, 'record')} ({lost / cohort.expected:.2%}) "
                 "were missing or unusable, and are left out."
             )
+        if not cohort.has_patient_ids and cohort.use == "training":
+            yield (
+                f"{cohort.title} names no patients, so it is split by record. A patient with several records may be in "
+                "both training and test, which would make the results optimistic."
+            )
         if cohort.mapping:
             yield unreviewed_mapping(cohort)
-    if study.tables and not any(measured(table) for table in tables_of(study, "external")):
+    if study.tables and study.cohorts and not any(measured(t) for t in study.tables if t.split == "external"):
         yield "No external cohort has a result, so nothing is known of other hospitals, devices or populations."

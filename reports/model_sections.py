@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from orchestrator.records import Model, StudyRecord
+from orchestrator.records import Model, Setting, StudyRecord
 from reports.authorship import Card
-from reports.blocks import Block, Bullets, Code, Facts, Grid, Paragraph, Samples, Style, plain_grid
+from reports.blocks import Block, Bullets, Code, FactList, Paragraph, Samples, Style, TextTable, plain_table
 from reports.wording import counted, duration, listed, setting_text
 
 _PREPROCESSING_PROSE = ("Signal", "Cleaning", "Preprocessing", "Captions")
@@ -22,25 +21,19 @@ def main_models(study: StudyRecord) -> list[Model]:
 
 def model_details(study: StudyRecord, card: Card) -> list[Block]:
     shared = _shared([model.described for model in main_models(study)])
-    return [
-        Paragraph(
-            "An ECG encoder and a text encoder are trained to agree on pairs of ECG and caption. An ECG is then "
-            "classified by its similarity to text prompts. The method re-implements the description of ECG-CLIP "
-            "(see Citations). These are not its authors' weights, code or results."
-        ),
-        study_facts(study, card, {name: text for name, text in shared.items() if name not in _PREPROCESSING_PROSE}),
-    ]
-
-
-def study_facts(study: StudyRecord, card: Card, more: Mapping[str, str]) -> Facts:
     pairs = [
         ("Authors", ", ".join(card.authors) or "not stated"),
         ("Licence", card.licence or "not stated"),
         ("Repository", card.repository),
         ("Study", f"{study.name}, preset {study.preset}, {counted(study.seeds, 'seed')}"),
-        *more.items(),
+        *study.card.facts.items(),
+        *((name, text) for name, text in shared.items() if name not in _PREPROCESSING_PROSE),
     ]
-    return Facts([(name, text) for name, text in pairs if text])
+    return [*_paragraphs(study.card.method), FactList([(name, text) for name, text in pairs if text])]
+
+
+def _paragraphs(text: str) -> list[Block]:
+    return [Paragraph(text)] if text else []
 
 
 def variants(study: StudyRecord) -> list[Block]:
@@ -66,12 +59,7 @@ def variants(study: StudyRecord) -> list[Block]:
 def intended_use(study: StudyRecord) -> list[Block]:
     if study.synthetic:
         return [Paragraph("Trying out and testing the pipeline. Models of synthetic ECGs have no other use.")]
-    return [
-        Paragraph(
-            "Research on ECG representations: zero-shot and linear-probe classification of resting 12-lead ECGs, "
-            "and comparison of inputs, encoders and training recipes."
-        )
-    ]
+    return _paragraphs(study.card.use)
 
 
 def out_of_scope() -> list[Block]:
@@ -86,26 +74,15 @@ def out_of_scope() -> list[Block]:
 
 
 def how_to_use(study: StudyRecord) -> list[Block]:
-    released = [model for model in main_models(study) if model.release and model.status == "finished"]
-    if not released:
-        return [Paragraph("The study has no finished model to release.")] if study.tables else []
-    model = released[-1]
-    arguments = json.dumps(model.release)
-    if model.representation:
-        arguments += f", representation={json.dumps(model.representation)}"
+    if not study.card.usage:
+        return []
     blocks: list[Block] = [
-        Paragraph("In the folder that “ecgclip export” writes, with its requirements.txt installed:"),
-        Code(
-            "from modeling_ecgclip import from_pretrained, zero_shot\n"
-            f"model = from_pretrained({arguments})\n"
-            "probs = zero_shot(model, signal, fs=100)  # signal [T, 12] -> {class: probability}",
-            "python",
-        ),
-        Paragraph("Classes are not exclusive, so the probabilities need not sum to one."),
+        Paragraph("In the folder that “ecgclip export” writes:"),
+        Code(study.card.usage, study.card.usage_language),
     ]
     if study.prompts:
         rows = ((name, " ".join(f"“{prompt}”" for prompt in prompts)) for name, prompts in study.prompts.items())
-        blocks.append(plain_grid((("Class", "label"), ("Prompts", "text")), rows, title="Prompts", folded=True))
+        blocks.append(plain_table((("Class", "label"), ("Prompts", "text")), rows, title="Prompts", folded=True))
     return blocks
 
 
@@ -123,7 +100,7 @@ def preprocessing(study: StudyRecord) -> list[Block]:
         for name, text in described.items()
         if name not in shared
     ]
-    blocks: list[Block] = [Facts(facts)] if facts else []
+    blocks: list[Block] = [FactList(facts)] if facts else []
     blocks += [replace(g, title="Preprocessing settings", folded=True) for g in _compared("Setting", models, settings)]
     source = ", from synthetic ECGs" if study.synthetic else ""
     return blocks + [Samples(f"Inputs of {m.name}{source}", m.samples) for m in models if m.samples]
@@ -132,26 +109,33 @@ def preprocessing(study: StudyRecord) -> list[Block]:
 def configuration(study: StudyRecord) -> list[Block]:
     if not study.configuration:
         return []
-    rows = (
-        (s.name, s.value, f"changed from {s.published}" if s.source == "changed" and s.published else s.source)
-        for s in study.configuration
-    )
+    columns: list[tuple[str, Style]] = [("Setting", "label"), ("Value", "text")]
+    if all(setting.source == "own" for setting in study.configuration):
+        return [plain_table(columns, ((setting.name, setting.value) for setting in study.configuration))]
+
+    def source(setting: Setting) -> str:
+        if setting.source != "changed" or not setting.published:
+            return setting.source
+        which = {True: "the published ", False: "the assumed ", None: ""}[setting.stated]
+        return f"changed from {which}{setting.published}"
+
     note = (
         "Published: as the cited description gives it. Assumed: the description is silent, and ecgclip chose. "
-        "Changed: this study departs from the published or assumed value."
+        "Changed: this study departs from that value. Own: the published recipe has no such setting."
     )
-    return [plain_grid((("Setting", "label"), ("Value", "text"), ("Source", "text")), rows, notes=[note])]
+    rows = ((setting.name, setting.value, source(setting)) for setting in study.configuration)
+    return [plain_table([*columns, ("Source", "text")], rows, notes=[note])]
 
 
 def hardware(study: StudyRecord) -> list[Block]:
     used = listed(model.hardware for model in study.models if model.hardware)
-    return [Facts([("Hardware", used)])] if used else []
+    return [FactList([("Hardware", used)])] if used else []
 
 
 def all_models(study: StudyRecord) -> list[Block]:
     if not study.models:
         return []
-    grid = plain_grid(
+    grid = plain_table(
         (("Model", "label"), ("Seed", "number"), ("Status", "text"), ("Time", "number"), ("MLflow run", "code")),
         (
             (m.name, "" if m.seed is None else str(m.seed), _status(m), duration(m.seconds) if m.seconds else "", m.run)
@@ -181,7 +165,7 @@ def _shared(descriptions: Sequence[Mapping[str, str]]) -> dict[str, str]:
     return {name: text for name, text in first.items() if all(other.get(name) == text for other in descriptions)}
 
 
-def _compared(corner: str, models: Sequence[Model], descriptions: Sequence[Mapping[str, str]]) -> list[Grid]:
+def _compared(corner: str, models: Sequence[Model], descriptions: Sequence[Mapping[str, str]]) -> list[TextTable]:
     """Models side by side, or one under the other where they are many."""
     names = list(dict.fromkeys(name for texts in descriptions for name, text in texts.items() if text))
     if not names:
@@ -192,4 +176,4 @@ def _compared(corner: str, models: Sequence[Model], descriptions: Sequence[Mappi
     ]
     headers, *rows = zip(*lines, strict=True) if len(models) <= _MOST_MODELS_SIDE_BY_SIDE else lines
     columns: list[tuple[str, Style]] = [(header, "text" if index else "label") for index, header in enumerate(headers)]
-    return [plain_grid(columns, rows)]
+    return [plain_table(columns, rows)]

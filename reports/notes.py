@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 
 from orchestrator.records import Cell, CohortSummary, StudyRecord, Table
-from reports.selection import ALPHA, cohort_of, is_paired, measured
+from reports.selection import ALPHA, by_cohort, is_paired, measured
 from reports.wording import SYNTHETIC, counted, listed, place, sentence
 
 RARE_MARK = "†"
@@ -30,16 +30,18 @@ def table_notes(study: StudyRecord, table: Table) -> tuple[str, ...]:
 
 def _method(study: StudyRecord, table: Table) -> Iterator[str]:
     cells = [cell for cell, _ in measured(table)]
-    split = table.split or study.evaluation_split
-    if split == "validation" and table.role != "external":
+    if table.split == "validation":
         yield VALIDATION_ONLY
-    sizes = {cell.n for cell in cells}
-    size = sizes.pop() if len(sizes) == 1 and table.role != "gap" else None
-    cohort = cohort_of(study, table)
-    source = table.source or (cohort.title if cohort else "the cohort")
-    if table.role != "external":
-        source = f"the {split} split of {source}"
-    yield f"Preset {study.preset}, scored on {f'{counted(size, table.unit)} of ' if size else ''}{source}."
+    groups = by_cohort(study, table)
+    sources = [(table.source, cells)] if table.source else [(cohort.title, own) for cohort, own in groups]
+
+    def scored(source: str, own: list[Cell]) -> str:
+        size, *others = {cell.n for cell in own}
+        count = f"{counted(size, table.unit)} of " if size and not others and table.role != "gap" else ""
+        where = f" ({_where(table, own)})" if len(sources) > 1 else ""
+        return f"{count}{'' if table.split == 'external' else f'the {table.split} split of '}{source}{where}"
+
+    yield f"Preset {study.preset}{', scored on ' * bool(sources)}{'; '.join(scored(*one) for one in sources)}."
     seeds = max(cell.seeds for cell in cells)
     if any(cell.low is not None for cell in cells):
         covers = (
@@ -47,12 +49,13 @@ def _method(study: StudyRecord, table: Table) -> Iterator[str]:
             if seeds > 1
             else "With one seed they cover test sampling only."
         )
-        yield f"Brackets hold 95% intervals from {study.resamples:,} resamples of patients. {covers}"
-    if table.role != "baseline" and not study.account:  # baselines and controls mostly have nothing to seed
-        yield from _by_text(
-            table,
-            lambda cell: f"Only {cell.seeds} of {study.seeds} seeds (%s)." if 0 < cell.seeds < study.seeds else "",
-        )
+        unit = listed("patients" if cohort.has_patient_ids else "records" for cohort, _ in groups).replace(", ", " or ")
+        yield f"Brackets hold 95% intervals from {study.resamples:,} resamples{unit and ' of '}{unit}. {covers}"
+    trained = {model.run for model in study.models if model.origin == "trained"}
+    yield from _by_text(
+        table,
+        lambda c: f"Only {c.seeds} of {study.seeds} seeds (%s)." * (0 < c.seeds < study.seeds and trained >= {*c.runs}),
+    )
     if is_paired(table) and (tests := sum(cell.p is not None for cell in cells)):
         yield (
             f"p is after Holm's correction within this table ({counted(tests, 'test')}), and bold marks p < {ALPHA}. "
@@ -72,7 +75,7 @@ def unreviewed_mapping(cohort: CohortSummary) -> str:
 
 
 def _caveats(study: StudyRecord, table: Table) -> Iterator[str]:
-    if cohort := cohort_of(study, table):
+    for cohort, _ in by_cohort(study, table):
         if cohort.partial:
             yield partial_cohort(cohort)
         if cohort.mapping:
@@ -108,14 +111,11 @@ def _published(study: StudyRecord, table: Table) -> Iterator[str]:
     metrics = {cell.metric for cell in table.cells if cell.published is not None}
     if not metrics:
         return
-    if study.account:
-        yield "Published values are the cited authors', for their own models and data, and no result of ours."
-        return
-    note = "Published values are the ECG-CLIP authors', for their models on PTB-XL's test fold, and no result of ours."
+    note = study.card.published_note
     if study.synthetic:
         note += " They are not comparable with results on synthetic data."
-    if metrics & {"f1", "ece"}:
-        note += " Published F1 and ECE rest on unknown thresholds and are not comparable."
+    if "f1" in metrics:
+        note += " Published F1 rests on unknown thresholds and is not comparable."
     yield note
 
 

@@ -11,7 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markdown_it import MarkdownIt
 from markupsafe import Markup
 
-from orchestrator.records import Exhibit, StudyRecord
+from orchestrator.records import StudyRecord, WorkedExample
 from reports.blocks import SECTIONS, Document
 
 _FIRST = ("summary", "results", "gallery", "curves", "search", "compute", "limitations")
@@ -27,9 +27,9 @@ def _environment() -> Environment:
     )
 
 
-def render_exhibit(exhibit: Exhibit, notices: Sequence[str]) -> str:
+def render_example(example: WorkedExample, notices: Sequence[str]) -> str:
     """A page about one ECG."""
-    return _environment().get_template("single.html.jinja").render(title=exhibit.title, block=exhibit, notices=notices)
+    return _environment().get_template("single.html.jinja").render(title=example.title, block=example, notices=notices)
 
 
 def render_page(study: StudyRecord, document: Document) -> str:

@@ -34,7 +34,7 @@ def _cell_row(study: StudyRecord, table: Table, cell: Cell) -> dict[str, Any]:
         "rare": "; ".join(cell.rare),
         "left_out": "; ".join(cell.left_out),
         "role": table.role,
-        "split": {"compute": "", "external": "external"}.get(table.role, table.split or study.evaluation_split),
+        "split": "" if table.role == "compute" else table.split,
         **_origin(study),
         "result_id": " ".join(cell.results),
     }

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections import Counter
 
-from orchestrator.records import Search, StudyRecord, Trial
-from reports.blocks import Entry, Grid
+from orchestrator.records import SearchRecord, StudyRecord, Trial
+from reports.blocks import Entry, TextTable
 from reports.selection import searched_settings
 from reports.wording import SYNTHETIC, counted, listed, number, setting_text
 
@@ -15,7 +15,7 @@ def score_of(trial: Trial) -> float | None:
     return trial.score if trial.score is not None and math.isfinite(trial.score) else None
 
 
-def search_findings(search: Search) -> list[str]:
+def search_findings(search: SearchRecord) -> list[str]:
     if not search.trials:
         return ["No trial has started."]
     statuses = Counter(trial.status for trial in search.trials)
@@ -26,7 +26,7 @@ def search_findings(search: Search) -> list[str]:
     settings = listed((f"{name} = {setting_text(value)}" for name, value in winner.settings.items()), None)
     found += [
         f"Trial {winner.number} won, with {search.objective} {number(score)}: {settings}.",
-        "That score is the best of many on the validation split, so it is optimistic and no test result.",
+        "That score is the best of many, so it is optimistic and no test result.",
     ]
     if not search.importance:
         return [*found, "There are too few trials to say which settings mattered."]
@@ -34,7 +34,7 @@ def search_findings(search: Search) -> list[str]:
     return [*found, f"Which settings mattered: {listed(f'{name} {share:.0%}' for name, share in shares)}."]
 
 
-def trials_grid(study: StudyRecord, search: Search) -> Grid:
+def trials_table(study: StudyRecord, search: SearchRecord) -> TextTable:
     """Finished trials first: a pruned trial's score is from fewer epochs, and does not rank with theirs."""
     names = searched_settings(search)
 
@@ -53,10 +53,10 @@ def trials_grid(study: StudyRecord, search: Search) -> Grid:
         )
 
     note = (
-        f"The score is {search.objective} at a trial's best epoch, on the validation split; higher is better. "
+        f"The score is {search.objective} at a trial's best epoch; higher is better. "
         "A pruned trial was stopped early and is not a finished model."
     )
-    return Grid(
+    return TextTable(
         headers=(
             Entry("Trial", "label"),
             Entry("Status"),

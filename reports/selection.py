@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 
-from orchestrator.records import Cell, CohortSummary, Search, StudyRecord, Table
+from ecgclip_core.model.lineage import Lineage
+from orchestrator.records import Cell, CohortSummary, SearchRecord, StudyRecord, Table
 
 ALPHA = 0.05
 
@@ -30,17 +31,16 @@ def is_significant(cell: Cell) -> bool:
     return cell.p is not None and cell.p < ALPHA
 
 
-def cohort_of(study: StudyRecord, table: Table) -> CohortSummary | None:
-    """The cohort that a table was scored on. None where the record leaves a doubt."""
-    if table.role != "external":
-        training = [cohort for cohort in study.cohorts if cohort.use == "training" and not cohort.absent]
-        # The main models' cohort comes first. Another table's rows may each have their own.
-        is_main = table.role in ("zero_shot", "probe", "baseline", "per_class")
-        return training[0] if training and (is_main or len({cohort.name for cohort in training}) == 1) else None
-    external = [cohort for cohort in study.cohorts if cohort.use == "external"]
-    named = [cohort for cohort in external if table.key == f"external-{cohort.name}"] or external
-    return named[0] if len(named) == 1 else None
+def by_cohort(study: StudyRecord, table: Table) -> list[tuple[CohortSummary, list[Cell]]]:
+    """The cohorts that a table's values were scored on, each with its cells."""
+    groups = [(cohort, [cell for cell, _ in measured(table) if cell.cohort == cohort.key]) for cohort in study.cohorts]
+    return [(cohort, cells) for cohort, cells in groups if cells]
 
 
-def searched_settings(search: Search) -> list[str]:
+def lineages(study: StudyRecord) -> list[Lineage]:
+    """Of every model, and of those that they were fine-tuned from."""
+    return [one for model in study.models if model.lineage for one in model.lineage.generations()]
+
+
+def searched_settings(search: SearchRecord) -> list[str]:
     return list(dict.fromkeys(name for trial in search.trials for name in trial.settings))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
 from dataclasses import replace
 
 from rich import box
@@ -11,19 +10,19 @@ from rich.table import Table
 from rich.text import Text
 
 from orchestrator.records import StudyRecord
-from reports.blocks import Entry, Grid
+from reports.blocks import Entry, TextTable
 from reports.escaping import one_line
-from reports.layout import results_grid
-from reports.search_section import trials_grid
+from reports.layout import results_table
+from reports.search_section import trials_table
 
 _MOST_TRIALS = 10
 
 
-def print_tables(study: StudyRecord, console: Console, roles: Collection[str] = ("zero_shot", "ablation")) -> None:
-    """The tables with those roles, and a search's best trials. Published values are left to the card."""
-    grids = [results_grid(study, table) for table in study.tables if table.role in roles or table.headline]
+def print_tables(study: StudyRecord, console: Console) -> None:
+    """The main tables, and a search's best trials. Published values are left to the card."""
+    grids = [results_table(study, table) for table in study.tables if table.printed]
     if study.search and study.search.trials:
-        trials = trials_grid(study, study.search)
+        trials = trials_table(study, study.search)
         if len(trials.rows) > _MOST_TRIALS:
             title = f"The best {_MOST_TRIALS} of {len(trials.rows):,} trials"
             trials = replace(trials, rows=trials.rows[:_MOST_TRIALS], title=title)
@@ -37,7 +36,7 @@ def print_tables(study: StudyRecord, console: Console, roles: Collection[str] = 
                 console.print(Text(one_line(note), "dim"))
 
 
-def _table(grid: Grid) -> Table:
+def _table(grid: TextTable) -> Table:
     # Labels share one column, one above the other, so that four metrics with their intervals fit 80 characters.
     labels = [index for index, header in enumerate(grid.headers) if header.style == "label"]
     others = [index for index, header in enumerate(grid.headers) if header.style not in ("label", "published")]

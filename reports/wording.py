@@ -10,30 +10,13 @@ from reports.selection import ALPHA
 
 MINUS = "\N{MINUS SIGN}"
 SYNTHETIC = "These results are from synthetic ECGs and say nothing about real patients."
-METRICS = {
-    "auroc": "AUROC",
-    "auprc": "AUPRC",
-    "f1": "F1",
-    "ece": "ECE",
-    "precision": "Precision",
-    "recall": "Recall",
-    "bertscore_p": "BERTScore P",
-    "bertscore_r": "BERTScore R",
-    "bertscore_f1": "BERTScore F1",
-    "accuracy": "Accuracy",
-    "any_order": "Order-free accuracy",
-    "bleu4": "BLEU-4",
-    "percent": "%",
-    "seconds": "Time",
-    "device_hours": "Device-hours",
-}
-_OUT_OF_100 = ("accuracy", "any_order", "bleu4", "percent")
 
 
-def number(value: float, metric: str = "auroc", *, signed: bool = False) -> str:
-    if metric == "seconds":
+def number(value: float, cell: Cell | None = None, *, signed: bool = False) -> str:
+    """With the digits of the cell's metric."""
+    if cell and cell.metric == "seconds":
         return duration(value)
-    return f"{value:{'+' * signed}.{1 if metric in _OUT_OF_100 else 3}f}".replace("-", MINUS)
+    return f"{value:{'+' * signed}.{cell.digits if cell else 3}f}".replace("-", MINUS)
 
 
 def duration(seconds: float) -> str:
@@ -47,11 +30,11 @@ def duration(seconds: float) -> str:
 def interval(cell: Cell, *, signed: bool = False) -> str:
     if cell.low is None or cell.high is None:
         return ""
-    return f"[{number(cell.low, cell.metric, signed=signed)}, {number(cell.high, cell.metric, signed=signed)}]"
+    return f"[{number(cell.low, cell, signed=signed)}, {number(cell.high, cell, signed=signed)}]"
 
 
 def estimate(cell: Cell, value: float, *, signed: bool = False) -> str:
-    return f"{number(value, cell.metric, signed=signed)} {interval(cell, signed=signed)}".strip()
+    return f"{number(value, cell, signed=signed)} {interval(cell, signed=signed)}".strip()
 
 
 def p_value(p: float) -> str:

@@ -62,12 +62,7 @@ def language(preset: Preset) -> LanguageStudy:
         study.compare(StatementQuestions())
         noise = EcgQa(name="ecg-qa-noise", parts=("train",), attributes=("noise",), split="folds")
         study.compare(noise, rows=ends, changes={"questions.train": 800})
-        reports = {
-            "questions.train": 256,
-            "questions.validation": 64,
-            "model.longest_answer": 48,
-            "train.batch_size": 2,
-        }
+        reports = {"questions.train": 256, "questions.validation": 64, "model.longest_answer": 48}
         study.compare(Pulse(), rows=ends, changes=reports)
     else:
         for questions in (StatementQuestions(), EcgQa(), Pulse(), EcgChat()):

@@ -28,7 +28,7 @@ def trained(generated, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def released_model(trained, tmp_path_factory):
-    from orchestrator.study.export import export_models
+    from orchestrator.experiment.export import export_models
 
     folder = tmp_path_factory.mktemp("released")
     return folder / export_models(trained.plan.store, trained.journal(), folder)[0]

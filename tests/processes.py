@@ -152,10 +152,10 @@ class RayNodes:
         )
 
 
-def documented_study(folder):
-    """The example in docs/studies.md, as a file outside the checkout."""
+def documented_study(folder, page="studies"):
+    """The example of a page of the manual, as a file outside the checkout."""
     file = folder / "my_study.py"
-    file.write_text(re.search(r"```python\n(.*?)```", (ROOT / "docs/studies.md").read_text(), re.DOTALL)[1])
+    file.write_text(re.search(r"```python\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.DOTALL)[1])
     return file
 
 

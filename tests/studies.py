@@ -1,7 +1,7 @@
 """Small studies, run in this process: the real plan, scheduler, steps and store, with threads for Ray's workers."""
 
 from orchestrator.cluster import datasets
-from orchestrator.cluster.remote import Parcel, attempt
+from orchestrator.cluster.remote import JobMessage, attempt
 from orchestrator.engine.attempts import Attempts
 from orchestrator.engine.lease import Lease
 from orchestrator.engine.outcome import StepError
@@ -10,10 +10,13 @@ from orchestrator.engine.scheduler import Scheduler
 from orchestrator.engine.shipment import packed
 from orchestrator.engine.step import DatasetStep, Needs
 from orchestrator.engine.store import Store
-from orchestrator.study.cohorts import Cohorts
-from orchestrator.study.declaration import Study
-from orchestrator.study.grids import GridStudy
-from orchestrator.study.options import Options
+from orchestrator.experiment.context import Context
+from orchestrator.experiment.options import Options
+from orchestrator.experiment.runner import Runner
+from orchestrator.studies.clip.declaration import Study
+from reports.authorship import Card
+from reports.card import render_card
+from reports.document import compose
 from sweeps.presets import DEMO
 
 QUICK = DEMO.recipe.changed({"train.workers": 1, "train.epochs": 2})
@@ -44,17 +47,19 @@ class InProcess:
                         datasets.write(datasets.transform(batch, stages), stages)
             except RuntimeError as error:
                 raise datasets.step_error_in(str(error)) from None
-        outcome = attempt(packed(Parcel(job), job.shipment), "cpu")
+        outcome = attempt(packed(JobMessage(job), job.shipment), "cpu")
         if isinstance(outcome, StepError):
             raise outcome
         return outcome
 
 
-def finish(plan, nodes, cluster=None, on_change=lambda node: None):
+def finish(plan, nodes, cluster=None, on_change=lambda node: None, controller=None):
     with Lease(plan.store).held(print) as lease:
         scheduler = Scheduler(Attempts(plan, lease, {"command": "test"}), cluster or InProcess(), on_change)
         scheduler.add(nodes)
-        while scheduler.busy:
+        while scheduler.busy or (controller and controller.upcoming()):
+            if controller:
+                controller.advance(scheduler)
             scheduler.tick(0.05)
 
 
@@ -65,20 +70,32 @@ def one_model(recipe=QUICK):
 def plan_of(study, store, data, **options):
     options = Options(**{"preset": "demo", "data": data, "resamples": 200} | options)
     plan = Plan(Store(store), force=options.force, keep_stale=options.keep_stale, keep_edited=options.keep_edited)
-    cohorts = Cohorts(options, plan.store.local / "cache", print)
-    return GridStudy(study, plan, cohorts) if isinstance(study, Study) else study.program(plan, cohorts)
+    return Runner(study, Context(plan, options, print))
 
 
-def pending(program):
-    return program.plan.to_run(program.targets)
+def main_models(runner):
+    return [model for model in runner.experiment.models if model.main]
+
+
+def main_node(runner):
+    return runner.plan.node(main_models(runner)[0].step)
+
+
+def pending(runner):
+    return runner.plan.to_run(runner.targets)
 
 
 def run(study, store, data, cluster=None, **options):
-    program = plan_of(study, store, data, **options)
-    finish(program.plan, pending(program), cluster)
-    return program
+    runner = plan_of(study, store, data, **options)
+    finish(runner.plan, pending(runner), cluster, controller=runner.controller)
+    return runner
 
 
 def cell(record, table, row, column, metric="auroc"):
     cells = next(found for found in record.tables if found.key == table).cells
     return next(found for found in cells if (found.row, found.column, found.metric) == (row, column, metric))
+
+
+def card_of(runner):
+    record = runner.snapshot().study
+    return render_card(record, Card(), compose(record, Card(), {}))

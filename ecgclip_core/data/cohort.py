@@ -11,6 +11,7 @@ import polars as pl
 Split = Literal["train", "validation", "test"]
 SPLITS: tuple[Split, ...] = ("train", "validation", "test")
 SUPERCLASSES = ("NORM", "MI", "STTC", "CD", "HYP")
+MAIN_TASK = "superclass"
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +45,12 @@ class Cohort:
     notes: tuple[str, ...] = ()  # sentences for the card: flat leads, gaps, caveats. They never hold an id
     sketches: pl.DataFrame = field(default_factory=pl.DataFrame)  # waveform, sketch: to find a record at another rate
     patient_register: str = ""  # cohorts that name the same register mean the same person by the same patient id
+    has_patient_ids: bool = True  # without them, each record counts as a patient
+    is_uneven: bool = False  # its records give different numbers of windows
+
+    def label_sets(self) -> dict[str, tuple[str, ...]]:
+        """The tasks that models are scored on."""
+        return {task: classes for task, classes in self.tasks.items() if task != "strict" and classes}
 
     def split(self, split: Split) -> pl.DataFrame:
         return self.records.filter(pl.col("split") == split)

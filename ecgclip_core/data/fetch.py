@@ -30,7 +30,7 @@ _VERSIONS = {"ptb-xl": ("ptb-xl", "1.0.3"), "chapman": ("ecg-arrhythmia", "1.0.0
 _CHECKSUM_LINE = re.compile(r"([0-9a-f]{64}) [ *]?(?:\./)?(.+)")
 _SAFE_NAME = re.compile(r"\w[\w .-]*(/\w[\w .-]*)*")
 
-Outcome = Literal["present", "downloaded", "replaced"]
+FileState = Literal["present", "downloaded", "replaced"]
 
 
 @dataclass(frozen=True)
@@ -106,8 +106,8 @@ def _is_wanted(file: str, name: str, rate_hz: int) -> bool:
 
 def _fetch_all(
     server: _Server, folder: Path, wanted: dict[str, str], on_progress: Callable[[int, int], None]
-) -> Counter[Outcome]:
-    outcomes: Counter[Outcome] = Counter()
+) -> Counter[FileState]:
+    outcomes: Counter[FileState] = Counter()
     failures: list[str] = []
     pool = ThreadPoolExecutor(CONNECTIONS)
     try:
@@ -132,7 +132,7 @@ def _fetch_all(
     return outcomes
 
 
-def _fetch_one(server: _Server, folder: Path, file: str, digest: str) -> Outcome:
+def _fetch_one(server: _Server, folder: Path, file: str, digest: str) -> FileState:
     path = folder / file
     existed = path.exists()
     if existed and hashlib.sha256(path.read_bytes()).hexdigest() == digest:

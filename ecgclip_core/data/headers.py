@@ -9,9 +9,9 @@ from pathlib import Path
 import polars as pl
 
 from ecgclip_core.data.files.wfdb_record import wfdb_comments
-from ecgclip_core.data.labels import split_labels
+from ecgclip_core.data.labels import CODE, split_labels
 from ecgclip_core.data.listing import SEXES, Listing, list_column
-from ecgclip_core.data.snomed import CODE, SINUS_RHYTHM, CodeMapping, classes_of, mapping_notes, unmapped_codes
+from ecgclip_core.data.snomed import SINUS_RHYTHM, CodeMapping, classes_of, mapping_notes, unmapped_codes
 from ecgclip_core.data.tables import BLANKS
 from ecgclip_core.errors import InputError
 

@@ -11,12 +11,12 @@ from ecgclip_core.data.cohort import SPLITS, SUPERCLASSES, Cohort, label_matrix
 from ecgclip_core.data.leakage import find_leaks
 from ecgclip_core.data.opening import cohort_of, judged, narrowed, refuse_partial
 from ecgclip_core.data.source import Source
-from ecgclip_core.data.survey import Progress, looked_up, surveyed
+from ecgclip_core.data.survey import OnRead, looked_up, surveyed
 from ecgclip_core.errors import DataAbsentError
 
 
 def inspect_cohorts(
-    sources: Sequence[Source], rate_hz: float, window_s: float, progress: Progress | None = None
+    sources: Sequence[Source], rate_hz: float, window_s: float, progress: OnRead | None = None
 ) -> list[dict[str, Any]]:
     """JSON values. Every record is read afresh. Leaks are sought within each cohort and between each two."""
     inspected = [_inspect(source, rate_hz, window_s, progress) for source in sources]
@@ -29,9 +29,7 @@ def inspect_cohorts(
     return [account for _, account in inspected]
 
 
-def _inspect(
-    source: Source, rate_hz: float, window_s: float, progress: Progress | None
-) -> tuple[Cohort, dict[str, Any]]:
+def _inspect(source: Source, rate_hz: float, window_s: float, progress: OnRead | None) -> tuple[Cohort, dict[str, Any]]:
     listing = narrowed(source.listing(None, rate_hz), SPLITS, external=False)
     survey = judged(surveyed(looked_up(listing.records, None), None, progress), rate_hz, window_s)
     cohort = cohort_of(source, listing, survey)

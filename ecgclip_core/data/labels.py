@@ -6,7 +6,8 @@ import re
 from collections.abc import Iterable
 
 from ecgclip_core.data.cohort import SUPERCLASSES
-from ecgclip_core.data.snomed import CODE
+
+CODE = re.compile(r"[1-9]\d{5,17}")  # of SNOMED CT
 
 
 def split_labels(cell: str) -> list[str]:

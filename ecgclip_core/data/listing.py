@@ -38,6 +38,7 @@ class Listing:
     unmapped: dict[str, int] = field(default_factory=dict)  # code -> records, for codes that no table knows
     notes: tuple[str, ...] = ()
     patient_register: str = ""
+    has_patient_ids: bool = True  # it turns false where `records` names no patients
 
     def completed(self) -> pl.DataFrame:
         """`records`, with the defaults of the columns left out, and impossible ages as unknown."""

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import polars as pl
 
-from ecgclip_core.data.labels import class_names, split_labels
+from ecgclip_core.data.labels import CODE, class_names, split_labels
 from ecgclip_core.data.listing import MAX_AGE, OVER_89, SEXES, Listing, list_column
-from ecgclip_core.data.snomed import CODE, CodeMapping, classes_of, mapping_notes, unmapped_codes
+from ecgclip_core.data.snomed import CodeMapping, classes_of, mapping_notes, unmapped_codes
 from ecgclip_core.data.tables import BLANKS, read_table, to_numbers
 from ecgclip_core.errors import InputError
 

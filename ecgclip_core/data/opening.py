@@ -13,7 +13,7 @@ from ecgclip_core.data.cohort import SPLITS, Cohort, Split
 from ecgclip_core.data.ecg import WINDOW_SLACK
 from ecgclip_core.data.listing import Listing
 from ecgclip_core.data.source import Source
-from ecgclip_core.data.survey import MISSING, Progress, cache_file, looked_up, surveyed
+from ecgclip_core.data.survey import MISSING, OnRead, cache_file, looked_up, surveyed
 from ecgclip_core.errors import DataAbsentError, InputError
 
 MAX_LOST_SHARE = 0.01
@@ -29,7 +29,7 @@ def open_cohort(
     external: bool = False,
     accept_partial: bool = False,
     cache_dir: Path | None = None,
-    progress: Progress | None = None,
+    progress: OnRead | None = None,
 ) -> Cohort:
     """Signals outside `splits` are not touched. All of an `external` cohort is "test"."""
     listing = narrowed(source.listing(data_dir, rate_hz), splits, external)
@@ -40,7 +40,9 @@ def open_cohort(
     survey = judged(surveyed(known, cache, progress), rate_hz, window_s)
     if not accept_partial or survey["problem"].null_count() == 0:
         refuse_partial(source, listing, survey["problem"], rate_hz)
-    return cohort_of(source, listing, survey)
+    seen = survey.filter(survey["problem"].is_null() & (listing.records["split"] != "test"))
+    is_uneven = (seen["duration_s"] / window_s - WINDOW_SLACK).ceil().n_unique() > 1
+    return replace(cohort_of(source, listing, survey), is_uneven=is_uneven)
 
 
 def judged(survey: pl.DataFrame, rate_hz: float, window_s: float) -> pl.DataFrame:
@@ -75,6 +77,7 @@ def cohort_of(source: Source, listing: Listing, survey: pl.DataFrame) -> Cohort:
         notes=listing.notes + _notes(records, kept),
         sketches=kept.select("waveform", "sketch").unique("waveform", maintain_order=True),
         patient_register=listing.patient_register,
+        has_patient_ids=listing.has_patient_ids,
     )
 
 
@@ -102,6 +105,7 @@ def narrowed(listing: Listing, splits: Collection[Split], external: bool) -> Lis
         records, unlisted = records.with_columns(split=pl.lit("test")), {"test": sum(unlisted.values())}
     return replace(
         listing,
+        has_patient_ids=listing.has_patient_ids and "patient" in listing.records.columns,
         records=records.filter(pl.col("split").is_in(list(splits))),
         unlisted={split: count for split, count in unlisted.items() if split in splits},
     )

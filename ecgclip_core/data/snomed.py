@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
@@ -14,7 +13,6 @@ GivenMapping = dict[str, tuple[str | int, ...]] | Path  # the same, or a table w
 
 SINUS_RHYTHM = "426783006"
 HIGH_VOLTAGE = "55827005"
-CODE = re.compile(r"[1-9]\d{5,17}")
 
 # NORM is exclusive: a record is NORM if it has no code but these.
 CHAPMAN_MAPPING: CodeMapping = {
@@ -70,7 +68,7 @@ NO_CLASS_CODES = frozenset(code for codes in _IN_NO_CLASS.values() for code in c
 
 
 def read_mapping(given: GivenMapping | None, default: CodeMapping) -> CodeMapping:
-    from ecgclip_core.data.labels import class_names, split_labels
+    from ecgclip_core.data.labels import CODE, class_names, split_labels
     from ecgclip_core.data.tables import read_table
 
     if given is None:

@@ -19,7 +19,7 @@ from ecgclip_core.data.files.read import UnreadableError, read_ecg, record_files
 from ecgclip_core.data.sketch import sketch
 
 MISSING = "a file of the record is missing"
-Progress = Callable[[int, int], None]  # records read, records to read
+OnRead = Callable[[int, int], None]  # records read, records to read
 
 _KEY = ["file", "rate_hz", "units"]
 _FINDINGS = pl.Schema(
@@ -63,7 +63,7 @@ def looked_up(records: pl.DataFrame, cache: Path | None) -> pl.DataFrame:
     )
 
 
-def surveyed(known: pl.DataFrame, cache: Path | None, progress: Progress | None = None) -> pl.DataFrame:
+def surveyed(known: pl.DataFrame, cache: Path | None, progress: OnRead | None = None) -> pl.DataFrame:
     """Completes `looked_up` by reading. Failures are not cached, since their cause may pass."""
     known = known.with_row_index("row")
     unread = pl.col("problem").is_null() & pl.col("waveform").is_null()

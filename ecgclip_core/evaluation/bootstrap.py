@@ -1,4 +1,4 @@
-"""Measure one model on one slice: per-class metrics, and their values under a Bayesian bootstrap of patients.
+"""The Bayesian bootstrap of patients, for per-class metrics and for any statistic of sums.
 
 A resample gives every patient a positive random weight, so none loses a class, however rare.
 """
@@ -6,14 +6,17 @@ A resample gives every patient a positive random weight, so none loses a class, 
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 
 import numpy as np
 
 from ecgclip_core.errors import InputError
-from ecgclip_core.evaluation.metrics import METRICS, Tally, checked, point_metrics, scorable, tally, weighted_metrics
+from ecgclip_core.evaluation.metric import Metric
+from ecgclip_core.evaluation.metrics import TALLIED, Tally, checked, point_metrics, scorable, tally, weighted_metrics
 
+Statistic = Callable[[np.ndarray], np.ndarray]  # sums [K, R] to values [R]
 _BLOCK = 128  # resamples held at once, which bounds memory and keeps the weights in cache
 _NOISE_SE = 2.5  # a calibration gap within this many standard errors of zero may be noise alone
 
@@ -47,6 +50,62 @@ class Measured:
 _ARRAYS = tuple(field.name for field in fields(Measured) if field.name != "classes")
 
 
+@dataclass(frozen=True, eq=False)
+class Drawn:
+    """One statistic of one model, with its resamples."""
+
+    value: float
+    draws: np.ndarray  # [resamples]
+    n: int  # items
+    cases: int  # patients that add to the sums: a precision rests only on those with a claim
+
+
+class Resampler:
+    """The weights of the patients of one list of items. All that it draws is paired.
+
+    The ids enter the seed, so that different cohorts are independent.
+    """
+
+    def __init__(self, patients: np.ndarray | Sequence[object], resamples: int, seed: int = 0) -> None:
+        self.ids, self.patient = np.unique(np.asarray(patients).astype(str), return_inverse=True)
+        self.resamples, self.seed = resamples, seed
+
+    def blocks(self, present: np.ndarray | slice) -> Iterator[tuple[slice, np.ndarray]]:
+        """Of weights [present patients, resamples]."""
+        cohort = int.from_bytes(hashlib.sha256("\0".join(self.ids.tolist()).encode()).digest()[:8])
+        generator = np.random.default_rng([self.seed, cohort])
+        for start in range(0, self.resamples, _BLOCK):
+            size = min(_BLOCK, self.resamples - start)
+            weights = generator.standard_exponential((len(self.ids), size), dtype=np.float32)[present]
+            # A float32 draw is exactly zero now and then, which would lose a class of one patient.
+            yield slice(start, start + size), np.maximum(weights, 1e-7, out=weights)
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        """[patients, 1 + resamples]. The first column, of ones, gives the value itself."""
+        return np.hstack([np.ones((len(self.ids), 1)), *(block for _, block in self.blocks(slice(None)))])
+
+    def drawn(self, statistic: Statistic, counts: np.ndarray, include: np.ndarray | None = None) -> Drawn | None:
+        """`counts` is [items, K]. None if there are fewer than two cases, or the statistic is undefined."""
+        kept = slice(None) if include is None else include
+        patient, sums = self.patient[kept], np.zeros((len(self.ids), counts.shape[1]))
+        np.add.at(sums, patient, counts[kept])
+        with np.errstate(all="ignore"):
+            values = statistic(sums.T @ self.weights)
+        cases = int(sums.any(1).sum())
+        return (
+            Drawn(float(values[0]), values[1:], len(patient), cases)
+            if cases > 1 and np.isfinite(values).all()
+            else None
+        )
+
+    def ratio(self, parts: np.ndarray, wholes: np.ndarray, include: np.ndarray | None = None) -> Drawn | None:
+        return self.drawn(lambda sums: sums[0] / sums[1], np.column_stack([parts, wholes]).astype(float), include)
+
+    def mean(self, values: np.ndarray, include: np.ndarray | None = None) -> Drawn | None:
+        return self.ratio(values, np.ones(len(values)), include)
+
+
 def measure(
     probabilities: np.ndarray,
     labels: np.ndarray,
@@ -66,13 +125,14 @@ def measure(
     probabilities, labels = checked(probabilities, labels)
     include = np.ones(len(labels), bool) if include is None else np.asarray(include)
     thresholds = np.asarray(thresholds, dtype=np.float64)
-    ids, patient = np.unique(np.asarray(patients).astype(str), return_inverse=True)
+    resampler = Resampler(patients, resamples, seed)
+    patient = resampler.patient
     _check(probabilities, thresholds, patient, include, classes, resamples)
 
     probabilities, labels = probabilities[include], labels[include]
     present, patient = np.unique(patient[include], return_inverse=True)
     cases = np.zeros(len(classes), np.int64)
-    point, excess = np.full((2, len(METRICS), len(classes)), np.nan)
+    point, excess = np.full((2, len(TALLIED), len(classes)), np.nan)
     tallies = {}
     for c in scorable(labels):
         sums = tally(probabilities[:, c], labels[:, c], thresholds[c], patient)
@@ -80,24 +140,31 @@ def measure(
         point[:, c], excess[:, c] = point_metrics(sums), _excess(sums, len(labels))
         tallies[c] = replace(sums, gap=sums.gap.astype(np.float32))
 
-    draws = np.full((len(METRICS), len(classes), resamples), np.nan, np.float32)
-    for block, weights in patient_weights(ids, present, resamples, seed):
+    draws = np.full((len(TALLIED), len(classes), resamples), np.nan, np.float32)
+    for block, weights in resampler.blocks(present):
         for c, sums in tallies.items():
             draws[:, c, block] = weighted_metrics(sums, weights)
     return Measured(tuple(classes), len(labels), labels.sum(axis=0), cases, point, excess, draws)
 
 
-def patient_weights(
-    ids: np.ndarray, present: np.ndarray, resamples: int, seed: int
-) -> Iterator[tuple[slice, np.ndarray]]:
-    """Blocks of weights [present, resamples]. The ids enter the seed, so that different cohorts are independent."""
-    cohort = int.from_bytes(hashlib.sha256("\0".join(ids.tolist()).encode()).digest()[:8])
-    generator = np.random.default_rng([seed, cohort])
-    for start in range(0, resamples, _BLOCK):
-        size = min(_BLOCK, resamples - start)
-        weights = generator.standard_exponential((len(ids), size), dtype=np.float32)[present]
-        # A float32 draw is exactly zero now and then, which would lose a class of one patient.
-        yield slice(start, start + size), np.maximum(weights, 1e-7, out=weights)
+def measure_by(
+    metric: Metric,
+    probabilities: np.ndarray,
+    labels: np.ndarray,
+    thresholds: np.ndarray,
+    resampler: Resampler,
+    include: np.ndarray,
+) -> np.ndarray:
+    """[C, 1 + resamples] of a metric that is not tallied: the value, then its resamples. NaN for an unusable class."""
+    probabilities, labels = (array[include] for array in checked(probabilities, labels))
+    found, patient = np.full((labels.shape[1], 1 + resampler.resamples), np.nan), resampler.patient[include]
+    for start in range(0, found.shape[1], _BLOCK):
+        weights = resampler.weights[patient, start : start + _BLOCK]
+        for c in scorable(labels):
+            found[c, start : start + _BLOCK] = metric.scores(probabilities[:, c], labels[:, c], thresholds[c], weights)
+    if not np.isfinite(found[scorable(labels)]).all():
+        raise InputError(f"The metric {metric.name} gave NaN or infinity.")
+    return found
 
 
 def _excess(sums: Tally, records: int) -> np.ndarray:
@@ -111,7 +178,7 @@ def _excess(sums: Tally, records: int) -> np.ndarray:
     # ECE adds up absolute gaps, so noise never cancels.
     gap, standard_error = np.abs(sums.gap.sum(axis=1)), np.sqrt(sums.gap.power(2).sum(axis=1))
     ece = gap[gap < _NOISE_SE * standard_error].sum() / records
-    return np.array([{"auprc": auprc, "ece": ece}.get(metric, 0.0) for metric in METRICS])
+    return np.array([{"auprc": auprc, "ece": ece}.get(metric, 0.0) for metric in TALLIED])
 
 
 def _check(

@@ -81,3 +81,11 @@ def _best_threshold(probabilities: np.ndarray, labels: np.ndarray) -> float:
         return 0.0
     # Midway to the next record, so that rounding on another machine flips no decision.
     return float(max((levels[best - 1] + levels[best]) / 2, np.nextafter(levels[best - 1], 1)))
+
+
+def uncalibrated(probabilities: np.ndarray, slope: np.ndarray, intercept: np.ndarray) -> np.ndarray:
+    """The logistic function of the scores that `calibrated` was given."""
+    logits = np.log(probabilities) - np.log1p(-probabilities)
+    inner = np.clip(logits, -12, 12)
+    logits = inner + np.sign(logits) * np.expm1(np.abs(logits - inner))
+    return calibrated((logits - intercept) / slope, np.ones(1), np.zeros(1))

@@ -16,7 +16,7 @@ from ecgclip_core.errors import InputError
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-METRICS = ("auroc", "auprc", "f1", "ece")
+TALLIED = ("auroc", "auprc", "f1", "ece")
 ECE_BINS = 15
 
 

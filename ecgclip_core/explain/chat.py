@@ -1,4 +1,4 @@
-"""A language model that replies to requests, and a shelf of its replies, so that none is asked for twice."""
+"""A language model that replies to requests, and a folder of its replies, so that none is asked for twice."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from pathlib import Path
 
     from ecgclip_core.model.hub import HubModel
-    from ecgclip_core.training.checkpoints import Shelf
+    from ecgclip_core.training.checkpoints import FlatFolder
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,24 +65,24 @@ class Chat(Component):
 def kept_replies(
     chat: Chat,
     requests: Sequence[Request],
-    shelf: Shelf | None,
+    folder: FlatFolder | None,
     device: str = "cpu",
     progress: Callable[[float], None] = lambda share: None,
     made_by: Sequence[str] = (),
 ) -> list[str]:
-    """A reply for each request. Equal requests are made once, and each reply is on the shelf as soon as it comes.
+    """A reply for each request. Equal requests are made once, and each reply is in the folder as soon as it comes.
 
     `made_by` stands for what else a reply depends on, such as the model's code and files.
     """
     identity = chat.identity()
-    shelf, model = None if identity is None else shelf, json.dumps(identity, sort_keys=True) + "".join(made_by)
+    folder, model = None if identity is None else folder, json.dumps(identity, sort_keys=True) + "".join(made_by)
     names = [f"{hashlib.sha256((model + request.digest()).encode()).hexdigest()[:40]}.json" for request in requests]
-    known = {name: json.loads(shelf.read(name)) for name in set(names) & set(shelf.names())} if shelf else {}
+    known = {name: json.loads(folder.read(name)) for name in set(names) & set(folder.names())} if folder else {}
     missing = {name: request for name, request in zip(names, requests, strict=True) if name not in known}
     order, distinct = list(missing), len(set(names))
     for index, reply in chat.replies(list(missing.values()), device) if missing else ():
         known[order[index]] = reply
-        if shelf:
-            shelf.write(order[index], json.dumps(reply).encode())
+        if folder:
+            folder.write(order[index], json.dumps(reply).encode())
         progress(len(known) / distinct)
     return [known[name] for name in names]

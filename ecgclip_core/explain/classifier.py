@@ -79,7 +79,7 @@ class Labelled:
     labels: np.ndarray  # [N, classes]
 
     def sheets(self) -> np.ndarray:
-        return self.windows.firsts()[self.records]
+        return self.windows.firsts[self.records]
 
 
 class LabelTask:

@@ -46,6 +46,7 @@ class Report(BaseModel):
         }
 
 
+UNDECIDED = "No class reached its threshold, so the classifier supports no conclusion."
 TASK = (
     "Write a report on this resting 12-lead ECG (25 mm/s, 10 mm/mV). Do not mention these instructions or a guide. "
     "Reply with one JSON object and nothing else, with these keys. findings: a list of what the tracing shows. "
@@ -90,12 +91,13 @@ def parsed_report(reply: str) -> Report | None:
 
 
 def worded_facts(evidence: Evidence) -> Report:
-    """The baseline: the classes that the classifier flags, or else its top one, in words."""
+    """The baseline: the classes that the classifier flags, in words."""
     top = next(iter(evidence.spots))
-    names = evidence.flagged or (top,)
+    names, best = evidence.flagged, evidence.probabilities[top]
     return Report(
-        findings=[f"{class_name(name)}, with probability {evidence.probabilities[name]:.2f}" for name in names],
-        impression=" ".join(f"{words[0].upper()}{words[1:]}." for words in map(class_name, names)),
+        findings=[f"{class_name(name)}, with probability {evidence.probabilities[name]:.2f}" for name in names]
+        or [f"The most likely class is {class_name(top)}, with probability {best:.2f}, which is under its threshold"],
+        impression=" ".join(f"{words[0].upper()}{words[1:]}." for words in map(class_name, names)) or UNDECIDED,
         evidence=[
             Support(
                 lead=spot.lead,
@@ -105,6 +107,6 @@ def worded_facts(evidence: Evidence) -> Report:
             for spot in evidence.spots[top][:HOT_LEADS]
         ],
         consistency="It is the classifier's output, in words.",
-        confidence="high" if (best := evidence.probabilities[top]) >= 0.9 else "moderate" if best >= 0.6 else "low",
+        confidence="low" if not names or best < 0.6 else "moderate" if best < 0.9 else "high",
         recommendations=[],
     )

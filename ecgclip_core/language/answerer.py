@@ -65,7 +65,7 @@ class Answerer(nn.Module):
             words = self.lm.get_input_embeddings().weight.detach()
             # An ECG's token starts as the template's last, whose place it may take: the prompt still calls for an answer.
             start, spread = words[self.tail[-1]], 0.1 * float(words[:4096].std())
-            self.project = Projection(patches, self._gists(questions or [" "]), spec.ecg.gates, start, spread)
+            self.project = Projection(patches, self._mean_embeddings(questions or [" "]), spec.ecg.gates, start, spread)
 
         frozen = {name for name, weight in self.named_parameters(remove_duplicate=False) if not weight.requires_grad}
 
@@ -102,7 +102,7 @@ class Answerer(nn.Module):
         return self._known_tokens[text]
 
     @torch.no_grad()
-    def _gists(self, questions: Sequence[str]) -> Tensor:
+    def _mean_embeddings(self, questions: Sequence[str]) -> Tensor:
         """[questions, width]: the mean embedding of each one's tokens."""
         words = self.lm.get_input_embeddings().weight
         known = {text: words[sent(self.tokens(text), words.device).long()].mean(0) for text in set(questions)}
@@ -136,11 +136,11 @@ class Answerer(nn.Module):
         used, rows_used = np.unique(rows, return_inverse=True)
         values = self.spec.ecg.patches(sent(stored[sent(used, stored.device)], ids.device))
         chosen = sent(rows_used, ids.device), sent(patches, ids.device)
-        tokens = self.project(values, chosen, self._gists(questions)).to(words.weight.dtype)
+        tokens = self.project(values, chosen, self._mean_embeddings(questions)).to(words.weight.dtype)
         return words(ids).index_put((sent(list(slots), ids.device),), tokens)
 
-    def mask(self, sight: Tensor) -> Tensor:
-        return torch.zeros(sight.shape, device=sight.device).masked_fill_(~sight, -torch.inf)[None, None]
+    def mask(self, visible: Tensor) -> Tensor:
+        return torch.zeros(visible.shape, device=visible.device).masked_fill_(~visible, -torch.inf)[None, None]
 
     def logits(self, tree: Tree, stored: Tensor | None, places: Sequence[int], cache: Any = None) -> Tensor:
         """[places, vocabulary]: what follows those items of the row."""
@@ -151,7 +151,7 @@ class Answerer(nn.Module):
         wanted, back = (sent(indices, device) for indices in np.unique(places, return_inverse=True))
         return self.lm(
             inputs_embeds=embeddings,
-            attention_mask=self.mask(sent(tree.sight(), device)),
+            attention_mask=self.mask(sent(tree.visible, device)),
             position_ids=sent([tree.depths], device),
             logits_to_keep=wanted,
             cache=cache,

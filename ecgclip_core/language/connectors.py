@@ -63,6 +63,16 @@ class Picture(Connector):
     def drawn(self, window_mv: np.ndarray, signal: Signal) -> np.ndarray:
         return self.of_image(Sheet(px_per_mm=self.px_per_mm).picture(window_mv, signal))
 
+    def of_file(self, file: str) -> np.ndarray:
+        from PIL import Image, ImageOps
+
+        try:
+            with Image.open(file) as opened:
+                upright = ImageOps.exif_transpose(opened).convert("RGBA")
+        except OSError:
+            raise InputError(f"{file} is not an image, or is cut short.") from None
+        return self.of_image(Image.alpha_composite(Image.new("RGBA", upright.size, "white"), upright))
+
     def of_image(self, image: Image) -> np.ndarray:
         """[H, W] uint8 of darkness, so that zeros are a blank page."""
         height, width = size_px(self.px_per_mm)

@@ -31,18 +31,18 @@ def _in_one_row(model: Answerer, tree: Tree, stored: Tensor | None) -> list[list
 
     cache, ends = DynamicCache(), [path[-1] for path in tree.paths]
     tokens = model.logits(tree, stored, ends, cache).argmax(-1)
-    sight = torch.from_numpy(tree.sight()[ends]).to(tokens.device)
+    visible = torch.from_numpy(tree.visible[ends]).to(tokens.device)
     live, positions = torch.arange(len(ends), device=tokens.device), tokens.new_tensor(list(map(len, tree.paths)))
     answers: list[list[int]] = [[] for _ in ends]
     for step in range(model.spec.model.longest_answer):
         goes_on = tokens != model.end
-        live, tokens, sight = live[goes_on], tokens[goes_on], sight[goes_on]
+        live, tokens, visible = live[goes_on], tokens[goes_on], visible[goes_on]
         for at, token in zip(live.tolist(), tokens.tolist(), strict=True):
             answers[at].append(token)
         if not len(live) or step + 1 == model.spec.model.longest_answer:
             break
-        sight = torch.cat([sight, torch.eye(len(live), dtype=torch.bool, device=live.device)], 1)
-        layout = {"attention_mask": model.mask(sight), "position_ids": positions[live][None] + step}
+        visible = torch.cat([visible, torch.eye(len(live), dtype=torch.bool, device=live.device)], 1)
+        layout = {"attention_mask": model.mask(visible), "position_ids": positions[live][None] + step}
         tokens = model.lm(input_ids=tokens[None], **layout, cache=cache, use_cache=True).logits[0].argmax(-1)
     return answers
 

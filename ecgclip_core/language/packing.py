@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -24,8 +25,9 @@ class Tree:
             path.append(parent)
         self.paths.append(path)
 
-    def sight(self) -> np.ndarray:
-        """[items, items]: whether each may attend to each."""
+    @cached_property
+    def visible(self) -> np.ndarray:
+        """[items, items]: whether each may attend to each. Ask once the tree is whole."""
         sees = np.eye(len(self.items), dtype=bool)
         for (parent, _), child in self._children.items():
             if parent >= 0:

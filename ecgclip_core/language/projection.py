@@ -22,20 +22,20 @@ class Projection(nn.Module):
     gist_centre: Tensor
     views: Tensor
 
-    def __init__(self, patches: Tensor, gists: Tensor, gates: int, start: Tensor, spread: float) -> None:
+    def __init__(self, patches: Tensor, questions: Tensor, gates: int, start: Tensor, spread: float) -> None:
         super().__init__()
         self.register_buffer("centre", patches.mean(0))
         self.register_buffer("scale", _length(patches - self.centre))
-        self.register_buffer("gist_centre", gists.mean(0))
-        views = torch.randn(gists.shape[1], gates)
-        length = _length((gists - self.gist_centre) @ views)
+        self.register_buffer("gist_centre", questions.mean(0))
+        views = torch.randn(questions.shape[1], gates)
+        length = _length((questions - self.gist_centre) @ views)
         self.register_buffer("views", views / length * (length > 1e-4))  # one question alone has nothing to gate
         self.linear = nn.Linear(patches.shape[2] * (1 + gates), len(start))
         nn.init.normal_(self.linear.weight, std=spread)
         self.linear.bias.data.copy_(start)
 
-    def forward(self, patches: Tensor, chosen: tuple[Tensor, Tensor], gists: Tensor) -> Tensor:
+    def forward(self, patches: Tensor, chosen: tuple[Tensor, Tensor], questions: Tensor) -> Tensor:
         """[tokens, width] for the chosen (ECG, patch) pairs of `patches` [ECGs, patches, values]."""
         values = ((patches - self.centre) / self.scale)[chosen]
-        gates = nn.functional.pad((gists - self.gist_centre) @ self.views, (1, 0), value=1.0)
+        gates = nn.functional.pad((questions - self.gist_centre) @ self.views, (1, 0), value=1.0)
         return self.linear((gates[:, :, None] * values[:, None]).flatten(1))

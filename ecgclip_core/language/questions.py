@@ -21,7 +21,7 @@ LONGEST_TEXT = 8000  # characters, of a question or an answer
 class Question(NamedTuple):
     id: str
     split: Split
-    ecgs: tuple[str, ...]  # keys of `Reading.ecgs`
+    ecgs: tuple[str, ...]  # keys of `LoadedQuestions.ecgs`
     text: str
     answers: tuple[str, ...]
     type: str
@@ -43,7 +43,7 @@ class Tracing(NamedTuple):
 
 
 @dataclass
-class Reading:
+class LoadedQuestions:
     questions: list[Question] = field(default_factory=list)
     ecgs: dict[str, Tracing] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)  # each as "FILE, row N: cause"
@@ -78,7 +78,7 @@ class QuestionSet(Component):
     def citation(self) -> str:
         return ""
 
-    def read(self, around: Surroundings) -> Reading:
+    def read(self, around: Surroundings) -> LoadedQuestions:
         raise NotImplementedError(f"{type(self).__name__} must define read(around).")
 
 
@@ -109,7 +109,7 @@ def json_rows(path: Path) -> list[Any]:
     return rows
 
 
-def each_row(path: Path, reading: Reading, take: Callable[[Mapping[str, Any], int], None]) -> None:
+def each_row(path: Path, loaded: LoadedQuestions, take: Callable[[Mapping[str, Any], int], None]) -> None:
     """Gives `take` each row with its number, and notes those that it refuses."""
     for number, row in enumerate(json_rows(path), 1):
         try:
@@ -117,7 +117,7 @@ def each_row(path: Path, reading: Reading, take: Callable[[Mapping[str, Any], in
                 raise RowError("it is not an object")
             take(row, number)
         except RowError as error:
-            reading.problems.append(f"{path}, row {number}: {error}")
+            loaded.problems.append(f"{path}, row {number}: {error}")
 
 
 def text_in(value: Any, name: str) -> str:

@@ -12,11 +12,11 @@ from safetensors.torch import load_file
 
 from ecgclip_core.data.ecg import Ecg, windows
 from ecgclip_core.errors import InputError
+from ecgclip_core.inference import ecg_embeddings
 from ecgclip_core.language.answerer import Answerer, Asked
 from ecgclip_core.language.connectors import Picture, Tower
 from ecgclip_core.language.generation import answers_of, merge_adapters
 from ecgclip_core.language.recipe import AnswererSpec
-from ecgclip_core.model.clip import record_embeddings, window_embeddings
 from ecgclip_core.model.header import weights_header
 from ecgclip_core.model.weights import WeightsFile, as_tensor, file_bytes, weights_bytes
 from ecgclip_core.settings import plain
@@ -51,10 +51,7 @@ class ReleasedAnswerer:
         if isinstance(connector, Tower) and self._tower is not None:
             with tempfile.NamedTemporaryFile() as file:
                 Path(file.name).write_bytes(self._tower.numpy().tobytes())
-                clip = WeightsFile(file.name).model().to(self.device)
-            cut = [windows(ecg, clip.spec.signal.rate_hz, clip.spec.signal.window_s) for ecg in ecgs]
-            embedded = window_embeddings(clip, (stored_inputs(one, clip.spec.signal, clip.spec.input) for one in cut))
-            return record_embeddings(embedded, np.repeat(np.arange(len(cut)), list(map(len, cut))))
+                return ecg_embeddings(WeightsFile(file.name).model().to(self.device), ecgs)
         firsts = np.stack([windows(ecg, signal.rate_hz, signal.window_s)[0] for ecg in ecgs])
         if isinstance(connector, Picture):
             return np.stack([connector.drawn(window, signal) for window in firsts])

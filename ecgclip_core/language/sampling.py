@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ecgclip_core.errors import InputError
-from ecgclip_core.language.questions import Question, Reading, Tracing
+from ecgclip_core.language.questions import LoadedQuestions, Question, Tracing
 
 if TYPE_CHECKING:
     from ecgclip_core.data.cohort import Split
@@ -33,8 +33,8 @@ class Sample:
         return [self.tracings[ecgs[0]].patient for ecgs in self.own]
 
 
-def refuse_problems(name: str, reading: Reading) -> None:
-    if problems := reading.problems:
+def refuse_problems(name: str, loaded: LoadedQuestions) -> None:
+    if problems := loaded.problems:
         more = f"\n  and {len(problems) - SHOWN_PROBLEMS:,} more" * (len(problems) > SHOWN_PROBLEMS)
         raise InputError(
             f'{len(problems):,} of the rows of "{name}" cannot be used:\n  ' + "\n  ".join(problems[:SHOWN_PROBLEMS])
@@ -56,9 +56,9 @@ def _commonest(train: Sequence[Question]) -> Callable[[Question], str]:
     return lambda question: next(best[group] for group in groups(question) if group in best)
 
 
-def _sample(questions: Sequence[Question], reading: Reading, commonest: Callable[[Question], str]) -> Sample:
+def _sample(questions: Sequence[Question], loaded: LoadedQuestions, commonest: Callable[[Question], str]) -> Sample:
     keys = {key: at for at, key in enumerate(dict.fromkeys(key for question in questions for key in question.ecgs))}
-    tracings, own = [reading.ecgs[key] for key in keys], [tuple(keys[key] for key in one.ecgs) for one in questions]
+    tracings, own = [loaded.ecgs[key] for key in keys], [tuple(keys[key] for key in one.ecgs) for one in questions]
     random = np.random.default_rng(0)
 
     def others(ecgs: tuple[int, ...]) -> tuple[int, ...]:
@@ -72,31 +72,34 @@ def _sample(questions: Sequence[Question], reading: Reading, commonest: Callable
 
 
 def samples(
-    name: str, reading: Reading, sizes: Mapping[Split, int | None], seen_by_tower: Callable[[Tracing, Split], bool]
+    name: str,
+    loaded: LoadedQuestions,
+    sizes: Mapping[Split, int | None],
+    seen_by_tower: Callable[[Tracing, Split], bool],
 ) -> dict[Split, Sample]:
     """No patient is on two sides. The draw does not depend on any model or seed."""
-    if repeated := [key for key, count in Counter(one.id for one in reading.questions).items() if count > 1]:
+    if repeated := [key for key, count in Counter(one.id for one in loaded.questions).items() if count > 1]:
         raise InputError(f'The id {repeated[0]} occurs more than once in "{name}". Is one of its files there twice?')
-    by_split = {split: [one for one in reading.questions if one.split == split] for split in sizes}
+    by_split = {split: [one for one in loaded.questions if one.split == split] for split in sizes}
     found: dict[Split, Sample] = {}
     earlier: set[str] = set()
 
     def patients(questions: Sequence[Question]) -> set[str]:
-        return {reading.ecgs[key].patient for question in questions for key in question.ecgs}
+        return {loaded.ecgs[key].patient for question in questions for key in question.ecgs}
 
     commonest = _commonest(by_split["train"])
     for number, (split, questions) in enumerate(by_split.items()):
         new = [question for question in questions if not patients([question]) & earlier]
-        kept = [one for one in new if not any(seen_by_tower(reading.ecgs[key], split) for key in one.ecgs)]
-        reading.leave_out(f"a {split} question's patient is in an earlier split", len(questions) - len(new))
-        reading.leave_out(f"a {split} question's ECG was seen by the ECG-CLIP tower", len(new) - len(kept))
+        kept = [one for one in new if not any(seen_by_tower(loaded.ecgs[key], split) for key in one.ecgs)]
+        loaded.leave_out(f"a {split} question's patient is in an earlier split", len(questions) - len(new))
+        loaded.leave_out(f"a {split} question's ECG was seen by the ECG-CLIP tower", len(new) - len(kept))
         earlier |= patients(questions)
-        if not reading.sampled:
+        if not loaded.sampled:
             kept = [
                 kept[at] for at in np.sort(np.random.default_rng([number, 2]).permutation(len(kept))[: sizes[split]])
             ]
         if len(patients(kept)) < 3:
-            why = "".join(f" Left out: {count:,} because {reason}." for reason, count in reading.left_out.items())
+            why = "".join(f" Left out: {count:,} because {reason}." for reason, count in loaded.left_out.items())
             raise InputError(f'"{name}" has {split} questions about fewer than three patients.{why}')
-        found[split] = _sample(kept, reading, commonest)
+        found[split] = _sample(kept, loaded, commonest)
     return found

@@ -27,9 +27,7 @@ class Examples:
         indices = sorted(indices, key=lambda at: self.asked[at].text)
         records = {record: row for row, record in enumerate({r: None for at in indices for r in self.asked[at].ecgs})}
         asked = [Asked(self.asked[at].text, tuple(records[record] for record in self.asked[at].ecgs)) for at in indices]
-        stored = (
-            torch.from_numpy(self.ecgs.take(np.searchsorted(self.ecgs.owners, list(records)))) if self.ecgs else None
-        )
+        stored = torch.from_numpy(self.ecgs.take(self.ecgs.firsts[list(records)])) if self.ecgs else None
         return asked, [self.answers[at] for at in indices], stored
 
 

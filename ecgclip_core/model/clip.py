@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from ecgclip_core.model.spec import ModelSpec
 from ecgclip_core.model.transfer import sent
 from ecgclip_core.signal.representation import stored_inputs
+from ecgclip_core.training.examples import first_windows
 
 MAX_LOG_SCALE = math.log(100)
 
@@ -81,5 +82,5 @@ def window_embeddings(model: Clip, batches: Iterable[np.ndarray]) -> np.ndarray:
 
 def record_embeddings(windows: np.ndarray, owners: np.ndarray) -> np.ndarray:
     """The mean direction of each record's windows. `owners` [windows] is each window's record, in ascending order."""
-    sums = np.add.reduceat(windows, np.flatnonzero(np.diff(owners, prepend=-1)))
+    sums = np.add.reduceat(windows, first_windows(owners))
     return sums / np.maximum(np.linalg.norm(sums, axis=1, keepdims=True), 1e-12)

@@ -25,5 +25,13 @@ class Encoder(Component):
         """Those that `build` loads when `pretrained` is true."""
         return []
 
+    def starts_untrained(self) -> bool:
+        """Whether `build` is known to give random weights."""
+        return False
+
     def describe(self) -> str:
         return repr(self)
+
+    def describe_architecture(self) -> str:
+        """Without where its first weights come from."""
+        return self.describe()

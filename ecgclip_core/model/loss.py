@@ -18,6 +18,10 @@ class Loss(Component):
         """Unit vectors [B, size] of the whole batch, from all workers; row i of each is a pair."""
         raise NotImplementedError(f"{type(self).__name__} must define __call__(ecgs, texts, scale).")
 
+    def chance(self, batch_size: int) -> float | None:
+        """The loss of a model that tells no pair from another, where that is known."""
+        return None
+
     def describe(self) -> str:
         return repr(self)
 

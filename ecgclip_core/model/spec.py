@@ -29,8 +29,11 @@ class Text(Pretrained):
         return self
 
     def describe(self) -> str:
+        return "a tiny BERT, from scratch" if self.name is None else self.describe_architecture()
+
+    def describe_architecture(self) -> str:
         if self.name is None:
-            return "a tiny BERT, from scratch"
+            return "a tiny BERT"
         return f"{self.title()} ({'frozen, with a trained head' if self.frozen else 'fine-tuned'})"
 
 

@@ -19,6 +19,12 @@ class Signal(Settings):
     notch_hz: PositiveFloat | None = 50.0
     standardise: bool = True
 
+    def describe(self) -> str:
+        parts = [f"12 leads, {self.window_s:g} s at {self.rate_hz:g} Hz"]
+        parts += [f"{self.highpass_hz:g} Hz high-pass"] if self.highpass_hz else []
+        parts += [f"{self.notch_hz:g} Hz notch"] if self.notch_hz else []
+        return ", ".join([*parts, "standardised per lead" if self.standardise else "kept in millivolts"])
+
 
 @cache
 def filter_sections(rate_hz: float, highpass_hz: float | None, notch_hz: float | None) -> np.ndarray:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from pydantic import NonNegativeInt
 
+from ecgclip_core.model.supervision import ON_REPORTS, Supervision
 from ecgclip_core.settings import Component
 from ecgclip_core.text.findings import STANDARD_FINDINGS
 from ecgclip_core.text.glossary import ABBREVIATIONS
@@ -39,8 +40,8 @@ class Captions(Component):
         """What each record's caption is made from. Only this enters a model's id, so it is all that training can see."""
         return records["report"].to_list()
 
-    def supervision(self) -> str:
-        return "zero-shot, trained on reports"
+    def supervision(self) -> Supervision:
+        return ON_REPORTS
 
     def __call__(self, reports: Sequence[str]) -> list[str]:
         glossary = ABBREVIATIONS | {short.lower(): long.lower() for short, long in self.glossary.items()}

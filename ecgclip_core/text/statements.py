@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from ecgclip_core.errors import InputError
+from ecgclip_core.model.supervision import ON_LABELS, Supervision
 from ecgclip_core.text.captions import TERM_SEPARATOR, Captions
 from ecgclip_core.text.findings import MEMBERS
 from ecgclip_core.text.prompts import CLASS_NAMES, Prompts
@@ -39,8 +40,8 @@ class LabelCaptions(Captions):
             for row in records.select(f"labels:{task}" for task in tasks).iter_rows()
         ]
 
-    def supervision(self) -> str:
-        return "label-supervised"
+    def supervision(self) -> Supervision:
+        return ON_LABELS
 
     def texts(self, train: Sequence[str], validation: Sequence[str]) -> tuple[list[str], list[str]]:
         return [text.lower() for text in train], [text.lower() for text in validation]

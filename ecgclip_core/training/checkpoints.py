@@ -23,7 +23,7 @@ COPIED_BYTES_PER_S = 1e9  # assumed until a checkpoint has been timed
 FAILURES = 3  # in a row. Until then, training goes on without them
 
 
-class Shelf(Protocol):
+class FlatFolder(Protocol):
     """A flat folder whose writes are atomic."""
 
     def names(self) -> list[str]: ...
@@ -34,9 +34,9 @@ class Shelf(Protocol):
     def delete(self, name: str) -> None: ...
 
 
-def _checkpoint_names(shelf: Shelf) -> list[str]:
+def _checkpoint_names(folder: FlatFolder) -> list[str]:
     """The latest first."""
-    return sorted((name for name in shelf.names() if name.startswith("epoch-")), reverse=True)
+    return sorted((name for name in folder.names() if name.startswith("epoch-")), reverse=True)
 
 
 def _of_this_worker(state: TrainingState) -> dict[str, torch.Tensor]:
@@ -63,8 +63,8 @@ class Checkpoints:
     `every_s` fixes the interval instead.
     """
 
-    def __init__(self, shelf: Shelf, every_s: float | None = None) -> None:
-        self.shelf, self.every_s = shelf, every_s
+    def __init__(self, folder: FlatFolder, every_s: float | None = None) -> None:
+        self.folder, self.every_s = folder, every_s
         self._copies: dict[str, torch.Tensor] = {}
         self._writer = ThreadPoolExecutor(1)
         self._writing: Future[None] | None = None
@@ -112,11 +112,11 @@ class Checkpoints:
         trained_s: float,
     ) -> None:
         started, worked = time.monotonic(), time.thread_time()
-        with self.shelf.writing(name) as path:
+        with self.folder.writing(name) as path:
             save_file(tensors, path)  # unlike `save`, it lets other threads run
         self.saved_s = trained_s
-        for old in [other for other in _checkpoint_names(self.shelf) if other <= name][KEPT:]:
-            self.shelf.delete(old)
+        for old in [other for other in _checkpoint_names(self.folder) if other <= name][KEPT:]:
+            self.folder.delete(old)
         if waited_s is not None:
             taken_s = waited_s + (time.thread_time() - worked if device.type == "cpu" else 0)
             self.interval_s = max(taken_s / SHARE_OF_TRAINING, (time.monotonic() - started) / SHARE_OF_STORE)
@@ -141,8 +141,8 @@ class Checkpoints:
 
     def restore(self, state: TrainingState) -> None:
         """Loads the latest checkpoint that is whole, if there is one, with this worker's random state."""
-        for name in _checkpoint_names(self.shelf):
-            with self.shelf.on_disk(name) as path:
+        for name in _checkpoint_names(self.folder):
+            with self.folder.on_disk(name) as path:
                 try:
                     file = safe_open(path, "pt")
                 except SafetensorError:

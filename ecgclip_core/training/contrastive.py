@@ -18,7 +18,7 @@ from ecgclip_core.model.zero_shot import prompt_bank
 from ecgclip_core.text.captions import TERM_SEPARATOR
 from ecgclip_core.text.prompts import PromptSet
 from ecgclip_core.training.accumulation import in_parts
-from ecgclip_core.training.examples import Windows
+from ecgclip_core.training.examples import EqualShares, Windows
 from ecgclip_core.training.feeding import Feed
 from ecgclip_core.training.workers import from_every_worker, gathered, own_share, rank_and_count
 
@@ -31,8 +31,8 @@ class Pairs:
     windows: Windows
     captions: Sequence[str]  # one for each record; a record with "" is not used
 
-    def usable(self) -> np.ndarray:
-        return np.flatnonzero(np.array([bool(caption) for caption in self.captions])[self.windows.owners])
+    def examples(self) -> EqualShares:
+        return EqualShares(self.windows.owners, np.flatnonzero([bool(caption) for caption in self.captions]))
 
     def captions_of(self, indices: np.ndarray) -> list[str]:
         return [self.captions[record] for record in self.windows.owners[indices]]
@@ -95,23 +95,23 @@ class ContrastiveTask:
         # A frozen tower's features cost nothing, so a rare term can be a negative in every batch that lacks it.
         self.batch_loss = BatchLoss(clip, loss, texts if clip.spec.text.frozen and len(texts) <= MOST_NEGATIVES else ())
         self.model: torch.nn.Module = self.batch_loss
-        self.examples, self.feed = train.usable(), Feed(train.windows)
+        self.examples, self.feed = train.examples(), Feed(train.windows)
         self.size = len(self.examples)
-        if min(self.size, len(validation.usable())) < 2 * rank_and_count()[1]:
+        if min(self.size, len(validation.examples())) < 2 * rank_and_count()[1]:
             raise InputError("Too few training or validation records have a report to train on.")
 
     def batch(self, indices: np.ndarray, device: torch.device) -> tuple[torch.Tensor, list[str]]:
-        chosen = self.examples[indices]
+        chosen = self.examples.windows(indices)
         return self.feed.take(own_share(chosen), device), self.train.captions_of(chosen)
 
     @torch.no_grad()
     def validate(self) -> dict[str, float]:
         rank, count = rank_and_count()
-        windows, usable = self.validation.windows, self.validation.usable()
+        windows, examples = self.validation.windows, self.validation.examples()
         mine = own_share(np.arange(len(windows)))
         ecgs = np.concatenate(from_every_worker(window_embeddings(self.clip, windows.batches(mine))))
         # Shuffled, because neighbouring records often share a patient, and with that a report.
-        order = np.random.default_rng(0).permutation(usable)
+        order = examples.windows(np.random.default_rng(0).permutation(len(examples)))
         batches = np.array_split(order, max(len(order) // VALIDATION_BATCH, 1))[rank::count]
         embedded = self.clip.log_scale.new_tensor(ecgs)
         losses = [

@@ -20,7 +20,7 @@ from orchestrator.cluster.datasets import blocks_of
 from orchestrator.cluster.interruption import SIGNAL_DELAY_S
 from orchestrator.cluster.link import Link
 from orchestrator.cluster.quiet import Log, chatter_to
-from orchestrator.cluster.remote import Parcel
+from orchestrator.cluster.remote import JobMessage
 from orchestrator.cluster.session import Session, prepare_environment, snapshot
 from orchestrator.cluster.supply import Origin
 from orchestrator.engine.outcome import ClusterLostError, Outcome, StepError
@@ -61,6 +61,12 @@ class RayCluster:
     def origin(self, models: Iterable[Any]) -> Origin:
         return Origin(self.session.node_id, {one: str(one.folder()) for one in models if isinstance(one, HubModel)})
 
+    def start_tuning(self, options: dict[str, Any]) -> None:
+        self.link.submit("start_tuning", options).result()
+
+    def tuning_news(self) -> Any:
+        return self.link.submit("tuning_news").result()
+
     def warm(self, needs: Needs) -> bool:
         return any(group.needs == needs for group in self._idle)
 
@@ -80,7 +86,7 @@ class RayCluster:
         if isinstance(job.step, DatasetStep):
             return partial(self._map, job, job.step, granted)
         if not isinstance(job.step, GroupStep):
-            return lambda: self._outcome("run_task", f"{job.step.kind} {job.step.label}", self._parcel(job), granted)
+            return lambda: self._outcome("run_task", f"{job.step.kind} {job.step.label}", self._message(job), granted)
         shape = replace(granted, memory=0)
         group = next((group for group in self._idle if group.needs == shape), None)
         if group:
@@ -89,8 +95,8 @@ class RayCluster:
         group = group or _Group(f"{label}-{secrets.token_hex(3)}", shape)
         return partial(self._train, job, granted, group, fits_one_machine(granted, self.machines()))
 
-    def _parcel(self, job: Job) -> bytes:
-        return packed(Parcel(job, self.origin(job.step.loads())), job.shipment)
+    def _message(self, job: Job) -> bytes:
+        return packed(JobMessage(job, self.origin(job.step.loads())), job.shipment)
 
     def _outcome(self, method: str, *arguments: Any) -> Outcome:
         outcome = self.link.submit(method, *arguments).result()
@@ -104,7 +110,7 @@ class RayCluster:
 
     def _train(self, job: Job, granted: Needs, group: _Group, together: bool) -> Outcome:
         try:
-            outcome = self._outcome("run_group", group.name, self._parcel(job), granted, together)
+            outcome = self._outcome("run_group", group.name, self._message(job), granted, together)
         except BaseException:
             self._end(group)
             raise

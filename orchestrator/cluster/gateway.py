@@ -66,12 +66,12 @@ class Gateway:
             Needs(1, int(r["CPU"]), int(r.get("GPU", 0)), int(MEMORY_SHARE * r.get("memory", 0))) for r in resources
         ]
 
-    def run_task(self, name: str, parcel: bytes, granted: Needs) -> Outcome | StepError:
+    def run_task(self, name: str, message: bytes, granted: Needs) -> Outcome | StepError:
         import ray
 
         task = self._exiting if granted.gpus or granted.memory > KEPT_WORKER_BYTES else self._kept
         options = {"num_cpus": granted.cpus, "num_gpus": granted.gpus, "memory": granted.memory}
-        return ray.get(task.options(name=name, **options).remote(parcel, "cuda" if granted.gpus else "cpu"))
+        return ray.get(task.options(name=name, **options).remote(message, "cuda" if granted.gpus else "cpu"))
 
     def run_dataset(self, blocks: list[Any], stages: bytes, granted: Needs, reporter: Reporter) -> Outcome:
         with _importing:
@@ -84,14 +84,14 @@ class Gateway:
                 reporter.post({"share": 1 - len(ends) / len(blocks)})
         return Outcome({}, time.perf_counter() - started, hardware)
 
-    def run_group(self, name: str, parcel: bytes, granted: Needs, together: bool) -> Outcome | StepError:
+    def run_group(self, name: str, message: bytes, granted: Needs, together: bool) -> Outcome | StepError:
         """In the Ray Train run of that name, which is started if there is none."""
         with _importing:
             from orchestrator.cluster.group import WorkerGroup
 
         if name not in self._groups:
             self._groups[name] = WorkerGroup(name, granted, self.bookkeeping, together=together)
-        return self._groups[name].run(parcel)
+        return self._groups[name].run(message)
 
     def end_group(self, name: str) -> None:
         if group := self._groups.pop(name, None):

@@ -71,8 +71,8 @@ class WorkerGroup:
             if name.endswith(job) and marks == {self.mark_bytes} and group["state"] != "REMOVED":
                 ray.util.remove_placement_group(PlacementGroup(ray.PlacementGroupID.from_hex(name)))
 
-    def run(self, parcel: bytes) -> Outcome | StepError:
-        self.mailbox.put.remote(f"job {self.turn}", parcel)
+    def run(self, message: bytes) -> Outcome | StepError:
+        self.mailbox.put.remote(f"job {self.turn}", message)
         answer = self.mailbox.wait_for.remote(f"outcome {self.turn}")
         self.turn += 1
         while not ray.wait([answer], timeout=0.5)[0]:

@@ -31,7 +31,7 @@ CUDA_CONTEXT_BYTES = 600e6  # what a process takes of a GPU before its first ten
 
 
 @dataclass(frozen=True)
-class Parcel:
+class JobMessage:
     """It travels as bytes, so that Ray's controllers import nothing of the step."""
 
     job: Job
@@ -82,10 +82,10 @@ def _gpu_memory(asked: str, device: str, memory: int) -> Facts:
     return {"gpu_bytes": round(used), "gpu_share": used / cuda.get_device_properties(device).total_memory}
 
 
-def attempt(parcel: bytes, device: str, on_epoch: Callable[[Facts], None] | None = None) -> Outcome | StepError:
+def attempt(message: bytes, device: str, on_epoch: Callable[[Facts], None] | None = None) -> Outcome | StepError:
     """The step's own errors are returned, so that whatever Ray raises is about the worker."""
     try:
-        opened: Parcel = unpacked(parcel)
+        opened: JobMessage = unpacked(message)
         job, step = opened.job, opened.job.step
         supply(step.loads(), opened.origin)
         started = time.perf_counter()
@@ -114,11 +114,11 @@ def run_in_group(config: dict[str, Any]) -> None:
     mailbox, leads = config["mailbox"], ray.train.get_context().get_world_rank() == 0
     device = "cpu" if not config["gpus"] else str(ray.train.torch.get_device()) if torch.cuda.is_available() else "cuda"
     for turn in itertools.count():
-        parcel = ray.get(mailbox.wait_for.remote(f"job {turn}"))
-        if parcel is None:
+        message = ray.get(mailbox.wait_for.remote(f"job {turn}"))
+        if message is None:
             return
         torch.set_num_threads(config["threads"])
-        outcome = attempt(parcel, device, report)
+        outcome = attempt(message, device, report)
         if isinstance(outcome, StepError):
             if not is_lost_peer(outcome):
                 ray.get(mailbox.put.remote(f"outcome {turn}", outcome))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any, Protocol
 
 
 @dataclass(frozen=True)
@@ -20,3 +21,11 @@ class Event:
     trial: str  # Tune's id
     point: dict[str, float] | None = None  # it has started, at this point
     epochs: int = 0  # or it has ended, after so many scores
+
+
+class Tuner(Protocol):
+    def start_tuning(self, options: dict[str, Any]) -> None:
+        """`options` are the arguments of `tuning.Tuning`."""
+
+    def tuning_news(self) -> tuple[list[Event], bool]:
+        """What has happened since the last call, and whether that is all."""

@@ -86,14 +86,17 @@ def identity_of(step: Step, user_code: UserCode) -> Identity:
     own: frozenset[type] = frozenset(kind for kind in kinds if is_own(kind.__module__))
     code = dict(first_code(own))
     for kind in own:
-        code |= code_of(kind)
+        code |= {name: value for name, value in code_of(kind).items() if name not in step.spared}
     code |= {THEIRS + name: " ".join(one.digest for one in found) for name, found in theirs.items()}
     return Identity(settings, code, theirs, paths)
 
 
 def code_and_files_of(kind: type, code: Mapping[str, str], settings: Any) -> list[str]:
     """One component's part of an identity. It is empty for ecgclip's own at their first revision, without files."""
-    own = code_of(kind).items() if is_own(kind.__module__) else ()
+    names = {base.__name__ for base in kind.__mro__}
+    own = [
+        (name, how) for name, how in code.items() if name.split()[0] in names and how.startswith(("raised", "edited"))
+    ]
     files = [value for value in leaves(settings) if isinstance(value, str) and value.startswith("sha256:")]
     return [*map(" ".join, sorted(own)), *filter(None, [code.get(THEIRS + kind.__name__)]), *files]
 

@@ -22,7 +22,8 @@ _UNHASHED_MODULES = (
 )
 _UNHASHED_METHODS = frozenset(
     {
-        *("describe", "describe_as", "title", "supervision", "check", "pinned", "reads", "loads", "calls", "rehearse"),
+        *("describe", "describe_as", "describe_architecture", "title", "starts_untrained", "chance"),
+        *("supervision", "check", "pinned", "reads", "loads", "calls", "rehearse"),
         *("needs", "disk_bytes", "stored_bytes", "work_bytes", "memory_bytes", "trained_bytes", "pace", "pace_of"),
     }
 )

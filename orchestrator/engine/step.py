@@ -40,9 +40,10 @@ class Needs:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Step:
-    """Every field but the label is part of the result's id. Fields that hold steps are its inputs."""
+    """The fields of a subclass are part of the result's id. Those that hold steps are its inputs."""
 
     label: str
+    spared: tuple[str, ...] = ()  # revisions of its code that change no number with these arguments
     kind: ClassVar[str]
     repeatable: ClassVar[bool] = True  # False if a second run may give other numbers, as training on a GPU does
 
@@ -83,7 +84,11 @@ class Step:
         return None, 1
 
     def arguments(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self) if field.name != "label"}
+        return {name: getattr(self, name) for name in self.argument_names()}
+
+    @classmethod
+    def argument_names(cls) -> list[str]:
+        return [field.name for field in dataclasses.fields(cls) if field.name not in ("label", "spared")]
 
     def inputs(self) -> Iterator[Step]:
         for value in self.arguments().values():

@@ -7,7 +7,7 @@ import json
 import os
 import re
 import secrets
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -38,7 +38,7 @@ _DTYPES = {
 @dataclass(frozen=True)
 class Result:
     files: Folder
-    manifest: dict[str, Any]
+    manifest: dict[str, Any] = field(hash=False)
 
     @property
     def facts(self) -> dict[str, Any]:

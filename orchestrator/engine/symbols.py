@@ -23,7 +23,7 @@ class Symbol(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Source:
+class ParsedModule:
     package: str
     definitions: dict[str, list[ast.stmt]]  # the top-level statements that bind or change each name
     imports: dict[str, ast.Import | ast.ImportFrom]  # each with that name as its only alias
@@ -96,12 +96,12 @@ def package_of(module: str) -> str:
     return module if file and file.name == "__init__.py" else module.rpartition(".")[0]
 
 
-def source_of(module: str) -> Source:
+def source_of(module: str) -> ParsedModule:
     return _parsed(module, source_bytes(module))
 
 
 @cache
-def _parsed(module: str, content: bytes) -> Source:
+def _parsed(module: str, content: bytes) -> ParsedModule:
     package = package_of(module)
     definitions: dict[str, list[ast.stmt]] = defaultdict(list)
     imports: dict[str, ast.Import | ast.ImportFrom] = {}
@@ -121,7 +121,7 @@ def _parsed(module: str, content: bytes) -> Source:
                             key: ast.ImportFrom(target.module, [ast.alias(key)], 0) for key in other.definitions
                         }
                     imports[name] = single
-    return Source(package, dict(definitions), imports)
+    return ParsedModule(package, dict(definitions), imports)
 
 
 def local_names(function: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda) -> set[str]:

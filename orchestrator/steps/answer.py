@@ -34,19 +34,10 @@ TestRows = Data[list[tuple[str, tuple[int, ...], tuple[int, ...]]]]  # question,
 
 def _read_pictures(signal: Signal, picture: Picture, records: Batch) -> Iterator[Batch]:
     """Images differ in size, so they are brought to the picture's as they are read, and ECGs are drawn here too."""
-    from PIL import Image, ImageOps
-
-    pictures = []
-    for *record, image in zip(*(records[name] for name in (*FILE_COLUMNS, "image")), strict=True):
-        if image is None:
-            pictures.append(picture.drawn(planned_windows(signal, *record)[0], signal))
-            continue
-        try:
-            with Image.open(image) as opened:
-                upright = ImageOps.exif_transpose(opened).convert("RGBA")
-        except OSError:
-            raise InputError(f"{image} is not an image, or is cut short.") from None
-        pictures.append(picture.of_image(Image.alpha_composite(Image.new("RGBA", upright.size, "white"), upright)))
+    pictures = [
+        picture.of_file(image) if image else picture.drawn(planned_windows(signal, *record)[0], signal)
+        for *record, image in zip(*(records[name] for name in (*FILE_COLUMNS, "image")), strict=True)
+    ]
     ones = np.ones(len(pictures), np.int64)
     yield {"row": np.array(records["row"]), "window": ones - 1, "windows": ones, "inputs": np.stack(pictures)}
 
@@ -105,7 +96,7 @@ class TrainAnswerer(FitStep):
 
         ecgs, patches = _windows(job, self.train_ecgs), None
         if ecgs and self.spec.ecg:
-            some = np.random.default_rng(0).permutation(ecgs.firsts())[:STANDARDISED_BY]
+            some = np.random.default_rng(0).permutation(ecgs.firsts)[:STANDARDISED_BY]
             patches = self.spec.ecg.patches(torch.from_numpy(ecgs.take(some)))
         stride = -(-len(self.train.value) // (4 * STANDARDISED_BY))
         validation = examples(self.validation, _windows(job, self.validation_ecgs))
@@ -167,7 +158,7 @@ class AnswerQuestions(Step):
             released = ReleasedAnswerer(path, job.device, self.model.spec)
         stored = None
         if ecgs := _windows(job, self.ecgs):
-            real = ecgs.take(ecgs.firsts())
+            real = ecgs.take(ecgs.firsts)
             stored = torch.from_numpy(np.concatenate([real, np.zeros_like(real[:1])]))
         zeros = len(stored) - 1 if stored is not None else 0
         asked = [

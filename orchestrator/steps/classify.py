@@ -87,7 +87,7 @@ class Classify(Step):
             _classifier(job.results[self.model], self.model.spec, job.device),
             stored_windows(job.results[self.sheets]),
         )
-        probabilities = model.probabilities(model.logits(windows.batches(windows.firsts(), SHEETS_PER_PASS)))
+        probabilities = model.probabilities(model.logits(windows.batches(windows.firsts, SHEETS_PER_PASS)))
         arrays = {"superclass/probabilities": probabilities, "superclass/threshold": model.calibration[2].cpu().numpy()}
         job.output.write(SCORES, save(arrays))
         return {}

@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from ecgclip_core.errors import InputError
-from ecgclip_core.redaction import publishable, redacted, remember
+from ecgclip_core.redaction import publishable, redacted
 from orchestrator.engine.store import Store
 from orchestrator.records import FORMAT_VERSION, StudyRecord
+from orchestrator.tracking.format_1 import upgraded
 from orchestrator.tracking.server import TAG, all_runs, client_of, own_folder, tracking_uri
 from orchestrator.tracking.sync import RECORD
 
@@ -81,6 +82,4 @@ def load_study(
         raise InputError(
             redacted(f"MLflow at {tracking_uri(store)} cannot be read: {error}").partition("\n")[0][:400]
         ) from None
-    for setting in record["configuration"]:  # a record of ecgclip 0.1.0 may hold secrets and paths
-        remember(setting["name"], setting["value"])
-    return StudyRecord.model_validate(publishable(record, known={}))
+    return StudyRecord.model_validate(publishable(upgraded(record) if record["format"] == 1 else record, known={}))

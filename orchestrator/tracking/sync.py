@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import math
 import os
 import re
 import tempfile
@@ -31,6 +32,7 @@ class _Known:
     status: str
     tags: dict[str, str]
     params: set[str]
+    metrics: dict[str, float]
 
 
 def safe_key(name: str) -> str:
@@ -76,7 +78,12 @@ class Sync:
         with editing(self.store):
             self.known = {
                 run.data.tags[f"{TAG}key"]: _Known(
-                    run.info.run_id, run.info.start_time, run.info.status, run.data.tags, set(run.data.params)
+                    run.info.run_id,
+                    run.info.start_time,
+                    run.info.status,
+                    run.data.tags,
+                    set(run.data.params),
+                    run.data.metrics,
                 )
                 for run in all_runs(self.client, [self.experiment], f"tags.`{TAG}store` = '{self.store.id}'")
             }
@@ -134,7 +141,7 @@ class Sync:
         if key not in self.known:
             tags = {f"{TAG}key": key, f"{TAG}store": self.store.id}
             info = self.client.create_run(self.experiment, tags=tags, run_name=name).info
-            self.known[key] = _Known(info.run_id, info.start_time, info.status, tags, set())
+            self.known[key] = _Known(info.run_id, info.start_time, info.status, tags, set(), {})
         return self.known[key]
 
     def _set_status(self, known: _Known, status: str, only_from: str | None = None) -> None:
@@ -168,9 +175,15 @@ class Sync:
                 for name, value in epoch.items()
                 if name != "epoch"
             ]
-            points += [
-                Metric(safe_key(name), value, round(time.time() * 1000), 0) for name, value in run.metrics.items()
-            ]
+            for name, value in run.metrics.items():
+                # Another study may have measured something else under this name, and its card links here.
+                is_free = math.isclose(known.metrics.get(safe_key(name), value), value, rel_tol=1e-9) or math.isnan(
+                    value
+                )
+                key = safe_key(name if is_free else f"{name} in study {study_id[:8]}")
+                if known.metrics.get(key) != value:
+                    points.append(Metric(key, value, round(time.time() * 1000), 0))
+                    known.metrics[key] = value
             params = {safe_key(name): value[:6000] for name, value in run.params.items()}
             self.client.log_batch(
                 known.id, points, [Param(*item) for item in params.items() if item[0] not in known.params]

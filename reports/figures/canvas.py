@@ -17,7 +17,7 @@ from matplotlib.font_manager import FontProperties
 from matplotlib.textpath import text_to_path
 
 from orchestrator.records import StudyRecord
-from reports.blocks import Picture
+from reports.blocks import Plot
 from reports.escaping import one_line
 from reports.wording import SYNTHETIC
 
@@ -81,7 +81,7 @@ def panels(count: int, high_in: float, legend: Sequence[tuple[Artist, str]]) -> 
     ]
 
 
-def finish(study: StudyRecord, figure: Figure, name: str, caption: str) -> Picture:
+def finish(study: StudyRecord, figure: Figure, name: str, caption: str) -> Plot:
     marks = ["synthetic data"] * study.synthetic + ["validation split only"] * (study.evaluation_split == "validation")
     if marks:
         top = 1 - 0.06 / figure.get_figheight()
@@ -92,4 +92,4 @@ def finish(study: StudyRecord, figure: Figure, name: str, caption: str) -> Pictu
         figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
     subject = SYNTHETIC if study.synthetic else ""
     figure.savefig(pdf, format="pdf", metadata={"CreationDate": None, "Subject": subject})
-    return Picture(name, f"{caption} {subject}".strip(), svg.getvalue(), pdf.getvalue())
+    return Plot(name, f"{caption} {subject}".strip(), svg.getvalue(), pdf.getvalue())

@@ -11,22 +11,22 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from orchestrator.records import ClassCurves, StudyRecord
-from reports.blocks import Picture
+from reports.blocks import Plot
 from reports.figures.canvas import COLOURS, FAINT, finish, panels, short
 from reports.wording import counted
 
 _MOST_PANELS = 6
 
 
-def roc(study: StudyRecord) -> Picture | None:
+def roc(study: StudyRecord) -> Plot | None:
     def draw(axes: Axes, curves: ClassCurves, colour: str) -> None:
         axes.plot(curves.false_positive_rate, curves.true_positive_rate, color=colour)
 
-    caption = "ROC curves of zero-shot scores. The diagonal is chance."
+    caption = "ROC curves of the scores by prompts. The diagonal is chance."
     return _by_class(study, "roc", caption, "False positive rate", "True positive rate", draw)
 
 
-def reliability(study: StudyRecord) -> Picture | None:
+def reliability(study: StudyRecord) -> Plot | None:
     def draw(axes: Axes, curves: ClassCurves, colour: str) -> None:
         total = sum(curves.count) or 1
         axes.plot(curves.confidence, curves.frequency, color=colour, linewidth=0.8)
@@ -34,7 +34,7 @@ def reliability(study: StudyRecord) -> Picture | None:
         axes.scatter(curves.confidence, curves.frequency, areas, color=colour, linewidths=0, clip_on=False)
 
     caption = (
-        "Reliability of zero-shot probabilities. A calibrated model follows the diagonal, and a larger dot holds "
+        "Reliability of the probabilities by prompts, after calibration. A calibrated model follows the diagonal, and a larger dot holds "
         "more records."
     )
     return _by_class(study, "reliability", caption, "Predicted probability", "Share of positives", draw)
@@ -42,7 +42,7 @@ def reliability(study: StudyRecord) -> Picture | None:
 
 def _by_class(
     study: StudyRecord, name: str, caption: str, x: str, y: str, draw: Callable[[Axes, ClassCurves, str], None]
-) -> Picture | None:
+) -> Plot | None:
     models = [model for model in study.models if model.curves]
     if not models:
         return None
@@ -63,7 +63,7 @@ def _by_class(
     return finish(study, figure, name, caption)
 
 
-def training(study: StudyRecord) -> Picture | None:
+def training(study: StudyRecord) -> Plot | None:
     models = [model for model in study.models if any(model.history.values())]
     if not models:
         return None

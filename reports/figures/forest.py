@@ -7,10 +7,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from orchestrator.records import Cell, StudyRecord, Table
-from reports.blocks import Picture
+from reports.blocks import Plot
 from reports.figures.canvas import COLOURS, FAINT, MUTED, TOP_IN, WIDTH_IN, finish, place_axes, short, width_in
 from reports.selection import ALPHA, is_significant, measured, tables_of
-from reports.wording import METRICS, estimate, p_value, place
+from reports.wording import estimate, p_value, place
 
 _MOST_LINES = 48
 _LINE_IN = 0.19
@@ -19,12 +19,12 @@ _NUMBERS_IN = 2.2
 Group = tuple[str, Table, list[tuple[Cell, float]]]
 
 
-def forest(study: StudyRecord) -> Picture | None:
+def forest(study: StudyRecord) -> Plot | None:
     tables = [table for table in tables_of(study, "difference", "gap", "gain") if measured(table)]
     if not tables:
         return None
     groups = _groups(tables)
-    metrics = list(dict.fromkeys(METRICS[cell.metric] for _, _, cells in groups for cell, _ in cells))
+    metrics = list(dict.fromkeys(cell.title for _, _, cells in groups for cell, _ in cells))
     labels = [[_label(table, cell, len(metrics) > 1) for cell, _ in cells] for _, table, cells in groups]
     lines = sum(len(cells) + 1.4 for _, _, cells in groups)
     left_in = min(0.35 + width_in(label for group in labels for label in group), 3.6)
@@ -79,7 +79,7 @@ def _groups(tables: list[Table]) -> list[Group]:
 def _label(table: Table, cell: Cell, with_metric: bool) -> str:
     # A lone column says which way the difference goes.
     label = place(table, cell) if len(table.columns) > 1 else f"{cell.row}: {cell.column}"
-    return short(f"{label}, {METRICS[cell.metric]}" if with_metric else label, 50)
+    return short(f"{label}, {cell.title}" if with_metric else label, 50)
 
 
 def _draw(axes: Axes, points: list[tuple[float, Cell, float]]) -> None:

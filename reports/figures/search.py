@@ -9,7 +9,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from orchestrator.records import StudyRecord
-from reports.blocks import Picture
+from reports.blocks import Plot
 from reports.figures.canvas import COLOURS, FAINT, TOP_IN, WIDTH_IN, finish, panels, place_axes, short, width_in
 from reports.wording import counted
 
@@ -17,7 +17,7 @@ _COLOURS = {"pruned": FAINT, "failed": COLOURS[3], "running": COLOURS[2], "finis
 _MOST_SETTINGS = 20
 
 
-def scores_by_epoch(study: StudyRecord) -> Picture | None:
+def scores_by_epoch(study: StudyRecord) -> Plot | None:
     if study.search is None or not any(trial.scores for trial in study.search.trials):
         return None
     lines: dict[str, list[list[tuple[int, float]]]] = {status: [] for status in _COLOURS}
@@ -41,7 +41,7 @@ def scores_by_epoch(study: StudyRecord) -> Picture | None:
     return finish(study, figure, "search-scores", caption)
 
 
-def importance(study: StudyRecord) -> Picture | None:
+def importance(study: StudyRecord) -> Plot | None:
     if study.search is None or not study.search.importance:
         return None
     ranked = sorted(study.search.importance.items(), key=lambda item: -item[1])[:_MOST_SETTINGS]

@@ -16,7 +16,7 @@ from rich.text import Text
 from orchestrator.engine.forecast import Forecast, duration_text
 from orchestrator.engine.plan import Node, Plan
 from orchestrator.engine.scheduler import Scheduler
-from orchestrator.study.checkup import disk_needs
+from orchestrator.experiment.checkup import disk_needs
 from sweeps.cli.upkeep import size_text
 
 LOG_EVERY_S = 60

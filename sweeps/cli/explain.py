@@ -60,8 +60,8 @@ def explain(
     from ecgclip_core.explain.gradcam import evidence_of
     from ecgclip_core.explain.recipe import Writing
     from ecgclip_core.explain.report import parsed_report, report_request, worded_facts
-    from orchestrator.explain.exhibit import exhibit_of
-    from reports.page import render_exhibit
+    from orchestrator.studies.explain.gallery import worked_example
+    from reports.page import render_example
 
     classifier = load_classifier(model).to(device)
     cut = windows(ecg, classifier.spec.signal.rate_hz, classifier.spec.signal.window_s)
@@ -80,7 +80,7 @@ def explain(
             "The report is the classifier's output in words. No language model was used; --writer names one."
         )
     try:
-        page.write_text(render_exhibit(exhibit_of(file.name, evidence, {"Report": report}), notices), "utf-8")
+        page.write_text(render_example(worked_example(file.name, evidence, {"Report": report}), notices), "utf-8")
     except OSError as error:
         raise InputError(f"{page} cannot be written: {error.strerror}. Name another file with --out.") from None
     facts = evidence.model_dump(mode="json", exclude={"sheet", "overlays"})

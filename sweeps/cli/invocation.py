@@ -26,8 +26,8 @@ from orchestrator.engine.own_code import code_digest
 from orchestrator.engine.sources import read_sources
 from orchestrator.engine.store import Store
 from orchestrator.engine.surroundings import variables_in
-from orchestrator.study.driver import Compile
-from orchestrator.study.options import Options
+from orchestrator.experiment.options import Options
+from orchestrator.experiment.spec import Study
 from sweeps.cli.display import Terminal
 from sweeps.presets import PRESETS, Preset
 
@@ -60,7 +60,7 @@ _NAMES_A_PLACE = re.compile(r"path=|init_from=|references=|://|[=\s\[\"'](?:~|\.
 class Invocation:
     """A study with its command line, for a command that does something other than run it."""
 
-    compile_: Compile
+    study: Study
     store: Store
     options: Options
     terminal: Terminal
@@ -84,6 +84,10 @@ def named(text: str, flag: str) -> tuple[str, str]:
     if not (name.strip() and equals):
         raise InputError(f'{flag} takes NAME=VALUE, not "{text}".')
     return name.strip(), value
+
+
+def named_files(texts: Sequence[str], flag: str) -> tuple[tuple[str, Path], ...]:
+    return tuple((name, Path(file).expanduser().resolve()) for name, file in (named(text, flag) for text in texts))
 
 
 def overrides(assignments: Sequence[str]) -> dict[str, Any]:

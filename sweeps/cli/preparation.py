@@ -13,15 +13,16 @@ from ecgclip_core.errors import InputError
 from ecgclip_core.model.hub import HubModel
 from ecgclip_core.redaction import redacted
 from orchestrator.engine.plan import Plan
-from orchestrator.study.cohorts import Cohorts
-from orchestrator.study.driver import examine
+from orchestrator.experiment.context import Context
+from orchestrator.experiment.driver import examine
+from orchestrator.experiment.runner import Runner
 from sweeps.cli.fetch import fetch
 from sweeps.cli.invocation import Invocation
 
 
 def doctor(invocation: Invocation) -> None:
     say, findings = invocation.terminal.say, []
-    found = examine(invocation.compile_, invocation.store, invocation.options, invocation.terminal)
+    found = examine(invocation.study, invocation.store, invocation.options, invocation.terminal)
     for about, group in groupby(found, lambda finding: finding.about):
         say(about[0].upper() + about[1:])
         for finding in group:
@@ -41,12 +42,13 @@ def download(url: str, invocation: Invocation) -> None:
     store, options, say = invocation.store, invocation.options, invocation.terminal.say
     tried: set[tuple[str, int]] = set()
     while True:
-        plan, cohorts, failure = Plan(store), Cohorts(options, store.local / "cache", say), None
+        plan, failure = Plan(store), None
+        context = Context(plan, options, say)
         try:
-            program = invocation.compile_(plan, cohorts)
+            runner = Runner(invocation.study, context)
         except InputError as error:
             failure = error
-        absent = {key: found for key, found in cohorts.opened.items() if isinstance(found[1], Exception)}
+        absent = {key: found for key, found in context.cohorts.opened.items() if isinstance(found[1], Exception)}
         lacking = {
             (source.name, source.published_rate_hz(rate_hz))
             for (_, rate_hz, *_), (source, _) in absent.items()
@@ -65,7 +67,7 @@ def download(url: str, invocation: Invocation) -> None:
     if failure:
         say(f"What else the study needs cannot be told yet: {failure}")
         return
-    plan.to_run([*program.targets, *program.upcoming()])
+    plan.to_run([*runner.targets, *runner.upcoming()])
     models = {model for node in plan.nodes.values() for model in node.step.loads() if isinstance(model, HubModel)}
     for model in sorted(models, key=lambda model: model.repository):
         if invocation.dry_run and model.lacking():
@@ -74,7 +76,7 @@ def download(url: str, invocation: Invocation) -> None:
             say(f"{model.repository} is in {model.folder()}.")
     if invocation.dry_run:
         return
-    cells = (cell for table in program.snapshot().study.tables for cell in table.cells)
+    cells = (cell for table in runner.snapshot().study.tables for cell in table.cells)
     for detail in (still := dict.fromkeys(cell.detail for cell in cells if cell.reason == "data absent")):
         say(f"Still absent: {detail}")
     say("All else that the study needs is here." if still else "All that the study needs is here.")

@@ -38,7 +38,7 @@ def publish_run(
     """Each plan has a folder of its own, and the study's folder shows the latest. It names the first if they may differ."""
     from orchestrator.engine.digests import digest
     from orchestrator.engine.journal import plan_names
-    from orchestrator.study.search import winner_file
+    from orchestrator.studies.search.experiment import winner_file
     from reports.build import write_report
 
     store, latest = lease.store, report_folder(lease.store, study)
@@ -110,7 +110,7 @@ def export(
 
 
 def export_plan(store: Store, journal: Journal, record: StudyRecord, out: Path, card: Path | None) -> None:
-    from orchestrator.study.export import export_models
+    from orchestrator.experiment.export import export_models
     from reports.authorship import load_card
     from reports.build import write_report
 

@@ -18,13 +18,9 @@ from orchestrator.engine.forecast import duration_text
 from orchestrator.engine.lease import Lease
 from orchestrator.engine.sources import read_sources
 from orchestrator.engine.store import Store
-from orchestrator.study.declaration import Scores, Study, Weights
-from orchestrator.study.driver import Compile, Ending, planned, run_study
-from orchestrator.study.grids import GridStudy
-from orchestrator.study.options import Options
-from orchestrator.study.program import Declared
-from orchestrator.study.search import SearchStudy
-from orchestrator.study.space import Search
+from orchestrator.experiment.driver import Ending, plan_study, run_study
+from orchestrator.experiment.options import Options
+from orchestrator.experiment.spec import Study
 from orchestrator.tracking.server import tracking_uri
 from reports.authorship import load_card
 from sweeps.cli import invocation
@@ -42,7 +38,7 @@ def _flag(help_: str, metavar: str | None = None, *names: str, **more: Any) -> A
     return typer.Option(*names, help=help_, metavar=metavar, **more)
 
 
-def main(declare: Callable[[Preset], Study | Search | Declared]) -> None:
+def main(declare: Callable[[Preset], Study]) -> None:
     """Reads the command line, calls `declare` with the chosen preset, and runs the study that it returns."""
     action = invocation.ACTION.get()
     read_sources()
@@ -93,7 +89,8 @@ def main(declare: Callable[[Preset], Study | Search | Declared]) -> None:
         recipe = chosen.recipe.with_saved(base) if base else chosen.recipe
         recipe = recipe.changed({"cohort": source_at(cohort)}) if cohort else recipe
         study = declare(replace(chosen, recipe=recipe.starting_from(init_from) if init_from else recipe))
-        if not data and not study.base.cohort.private and not cohort:
+        source = getattr(getattr(study, "base", None), "cohort", None)
+        if not data and not (source and source.private) and not cohort:
             if action and action.creates_data:
                 raise InputError("There is no folder to download into. Give --data DIR or set ECGCLIP_DATA.")
             if chosen.name != "demo":
@@ -113,13 +110,18 @@ def main(declare: Callable[[Preset], Study | Search | Declared]) -> None:
             seeds=seeds,
             trials=trials,
             overrides=invocation.overrides(assignments or ()),
+            weights=invocation.named_files(weights or (), "--weights"),
+            scores=invocation.named_files(scores or (), "--scores"),
+            externals=tuple(map(invocation.external_source, external or ())),
+            base=base,
+            init_from=init_from,
             only=tuple(only or ()),
             force=tuple(force or ()),
             keep_stale=keep_stale,
             keep_edited=tuple(keep_edited or ()),
             exports=bool(export),
             accept_partial=tuple(accept_partial or ()),
-            validation_only=validation_only or isinstance(study, Search),
+            validation_only=validation_only,
             wait_for_resources=wait,
             max_hours=max_hours,
             checkpoint_s=checkpoint_every,
@@ -127,19 +129,16 @@ def main(declare: Callable[[Preset], Study | Search | Declared]) -> None:
             command=typed,
             public_command=public,
         )
-        if not isinstance(study, Study | Search) and (base or init_from or external):
-            raise InputError(f"The study {study.name} takes no --base, --init-from or --external.")
-        compile_ = _compiler(study, external or [], weights or [], scores or [], fine_tuning=bool(init_from))
         terminal.say(f"Study {study.name}, preset {chosen.name}, store {opened.root}")
         if action:
-            action.perform(invocation.Invocation(compile_, opened, options, terminal, dry_run, as_json))
+            action.perform(invocation.Invocation(study, opened, options, terminal, dry_run, as_json))
             return
         if dry_run:
-            _list_steps(compile_, opened, options, terminal, as_json)
+            _list_steps(study, opened, options, terminal, as_json)
             return
         with Lease(opened).held(terminal.say) as lease:
             try:
-                ending = run_study(compile_, lease, options, terminal)
+                ending = run_study(study, lease, options, terminal)
             finally:
                 terminal.close()
             if ending.record and not ending.tracking_error and not ending.interrupted:
@@ -155,34 +154,8 @@ def main(declare: Callable[[Preset], Study | Search | Declared]) -> None:
     reporting_errors(partial(app, prog_name=f"ecgclip {action.command}") if action else app)
 
 
-def _compiler(
-    study: Study | Search | Declared, external: list[str], weights: list[str], scores: list[str], *, fine_tuning: bool
-) -> Compile:
-    if isinstance(study, Search):
-        if external or weights or scores:
-            raise InputError(
-                "A search takes no --external, --weights or --scores: it is judged on validation data alone."
-            )
-        return partial(SearchStudy, study)
-    if not isinstance(study, Study):
-        for flag, texts in (("--weights", weights), ("--scores", scores)):
-            for name, file in (invocation.named(text, flag) for text in texts):
-                study.bring(flag, name, Path(file).expanduser().resolve())
-        return study.program
-    if fine_tuning:
-        study.keep_only_base()
-    for text in external:
-        study.external(invocation.external_source(text))
-    for flag, kind, given in (("--weights", Weights, weights), ("--scores", Scores, scores)):
-        for name, file in (invocation.named(text, flag) for text in given):
-            if name in study.main:
-                raise InputError(f'{flag}: the study has a model named "{name}" already.')
-            study.main[name] = kind(file)
-    return partial(GridStudy, study)
-
-
-def _list_steps(compile_: Compile, store: Store, options: Options, terminal: Terminal, as_json: bool) -> None:
-    plan, program, to_run = planned(compile_, store, options, terminal)
+def _list_steps(study: Study, store: Store, options: Options, terminal: Terminal, as_json: bool) -> None:
+    plan, runner, to_run = plan_study(study, store, options, terminal)
     rows = plan_rows(plan, to_run)
     if as_json:
         print(json.dumps(rows, indent=1))
@@ -193,7 +166,7 @@ def _list_steps(compile_: Compile, store: Store, options: Options, terminal: Ter
         facts = filter(None, (row["why"], time, row["calls"] and f"at most {row['calls']:,} calls"))
         lines.append(f"{row['state']:10} {row['step']}  {'; '.join(facts)}".rstrip())
     print("\n".join(lines))
-    for source, cohort in program.cohorts.opened.values():
+    for source, cohort in runner.cohorts.opened.values():
         if isinstance(cohort, Exception):
             terminal.say(f"data absent ({source.name}): {cohort}")
     terminal.say(summary(plan, to_run))
@@ -204,8 +177,8 @@ def _list_steps(compile_: Compile, store: Store, options: Options, terminal: Ter
 
 
 def _conclude(ending: Ending, store: Store, terminal: Terminal) -> int:
-    for node in ending.failed:
-        terminal.say(f"FAILED {node.name}: {node.cause}\n  log: {store.root / 'logs'}/{node.id}.log")
+    for failure in ending.failed:
+        terminal.say(f"FAILED {failure.step}: {failure.cause}\n  log: {store.root}/{failure.log}")
     if ending.tracking_error:
         terminal.say(
             f"MLflow could not be updated ({ending.tracking_error}), so there is no card yet. The results are in the store: "

@@ -17,7 +17,7 @@ from pathlib import Path
 from ecgclip_core.errors import InputError
 from ecgclip_core.redaction import redacted
 from orchestrator.engine.step import Step
-from orchestrator.study.driver import planned
+from orchestrator.experiment.driver import plan_study
 from sweeps.cli.display import summary
 from sweeps.cli.invocation import Invocation
 
@@ -127,13 +127,13 @@ def submit(sbatch_options: Sequence[str], invocation: Invocation) -> None:
         raise InputError(
             "There is no sbatch on this machine. Run this on the login node, or see the script with --dry-run."
         )
-    plan, program, to_run = planned(invocation.compile_, store, options, invocation.terminal)
-    steps = [node.step for node in (*to_run, *plan.to_run(program.upcoming()))]
-    name, folder = f"{program.name}-{options.preset}", store.local / "slurm"
+    plan, runner, to_run = plan_study(invocation.study, store, options, invocation.terminal)
+    steps = [node.step for node in (*to_run, *plan.to_run(runner.upcoming()))]
+    name, folder = f"{runner.name}-{options.preset}", store.local / "slurm"
     study = [sys.executable, *(word for word in sys.argv if word != "--dry-run")]
     command = [sys.executable, "-P", "-m", "orchestrator.cluster.batch_job", store.root.root, *study]
     script = batch_script(name, steps, sbatch_options, folder, command)
-    for source, cohort in program.cohorts.opened.values():
+    for source, cohort in runner.cohorts.opened.values():
         if isinstance(cohort, Exception):
             say(f"data absent ({source.name}): {cohort}")
     say(summary(plan, to_run))

@@ -6,7 +6,7 @@ from ecgclip_core.inference import from_pretrained, zero_shot
 from orchestrator.engine.bundle import bundled
 from orchestrator.engine.sources import source_file
 from orchestrator.engine.symbols import symbol_of
-from orchestrator.study.export import export_models
+from orchestrator.experiment.export import export_models
 from tests.bundles import loaded
 
 

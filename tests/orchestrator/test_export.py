@@ -8,8 +8,8 @@ import sys
 import pytest
 
 from ecgclip_core.errors import InputError
-from orchestrator.study.declaration import file_stems
-from orchestrator.study.export import export_models
+from orchestrator.experiment.export import export_models
+from orchestrator.studies.clip.declaration import file_stems
 from orchestrator.tracking.load import load_study
 from orchestrator.tracking.sync import Sync
 from reports.build import write_report

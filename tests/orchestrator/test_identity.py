@@ -12,11 +12,11 @@ import polars as pl
 import pytest
 
 from ecgclip_core.data.slices import Between
+from orchestrator.experiment.versions import with_versions
 from orchestrator.steps.fitting import WEIGHTS
-from orchestrator.study.versions import with_versions
 from sweeps.api import Representation, Waveform
 from sweeps.presets import DEMO
-from tests.studies import QUICK, cell, one_model, pending, plan_of, run
+from tests.studies import QUICK, cell, main_models, main_node, one_model, pending, plan_of, run
 
 ZERO_SHOT = {"only": ("zero-shot",)}
 FROM_TRAINING = {"train": 1, "embed": 2, "score": 1, "measure": 2}
@@ -83,9 +83,7 @@ def test_blanking_the_training_labels_leaves_the_weights_unchanged(trained, data
     blanked = database(data).with_columns(scp_codes=pl.when(training).then(pl.lit("{}")).otherwise("scp_codes"))
     blanked.write_csv(data / "ptb-xl/ptbxl_database.csv")
     programs = trained, run(one_model(), tmp_path / "fresh", data, **ZERO_SHOT)
-    first, second = (
-        program.models.node(program.arms.main["Model"][0]).result.files.read(WEIGHTS) for program in programs
-    )
+    first, second = (main_node(program).result.files.read(WEIGHTS) for program in programs)
     assert first == second
 
 
@@ -106,7 +104,9 @@ def test_the_order_of_two_settings_with_one_ending_does_not_matter(store, genera
     study.models({"Spectrogram": {"input": "Spectrogram"}, "Scalogram": {}})
     changes = {"signal.window_s": 5, "input.window_s": 1.28}
     for overrides in (changes, dict(reversed(changes.items()))):
-        recipes = [arm[0].recipe for arm in plan_of(study, store, generated, overrides=overrides).arms.main.values()]
+        recipes = [
+            model.export.components for model in main_models(plan_of(study, store, generated, overrides=overrides))
+        ]
         assert [recipe.signal.window_s for recipe in recipes] == [5, 5]
         assert recipes[0].input.window_s == 1.28
 

@@ -12,11 +12,11 @@ from ecgclip_core.data.cohort import SUPERCLASSES, label_matrix
 from ecgclip_core.data.files.read import read_ecg
 from ecgclip_core.errors import InputError
 from ecgclip_core.inference import from_pretrained, zero_shot
-from orchestrator.study.export import export_models
+from orchestrator.experiment.export import export_models
 from sweeps.ablations import ablations
 from sweeps.api import Chapman, Scores, Spectrogram, Weights
 from sweeps.presets import DEMO
-from tests.studies import QUICK, cell, one_model, pending, plan_of, run
+from tests.studies import QUICK, cell, main_models, main_node, one_model, pending, plan_of, run
 
 
 @pytest.fixture
@@ -96,9 +96,9 @@ def test_missing_data_costs_only_its_own_cells(generated, tmp_path):
 
 
 def test_set_reaches_every_column_that_has_the_setting(generated, tmp_path):
-    arms = plan_of(ablations(DEMO), tmp_path, generated, overrides={"input.columns": 40, "input.hop_s": 0.1}).arms
-    assert [arm[0].recipe.input.columns for arm in arms.main.values()] == [40, 40]
-    assert arms.main["Spectrogram"][0].recipe.input == Spectrogram(columns=40, hop_s=0.1)
+    runner = plan_of(ablations(DEMO), tmp_path, generated, overrides={"input.columns": 40, "input.hop_s": 0.1})
+    spectrogram, scalogram = (model.export.components.input for model in main_models(runner))
+    assert spectrogram == Spectrogram(columns=40, hop_s=0.1) and scalogram.columns == 40
     for overrides, message in [({"input.scale": 4}, "has no setting"), ({"input": "Waveform"}, "would undo")]:
         with pytest.raises(InputError, match=message):
             plan_of(ablations(DEMO), tmp_path, generated, overrides=overrides)
@@ -173,13 +173,13 @@ def test_seeds_give_a_mean_and_a_spread_and_a_row_can_restrict_training(trained,
 def test_fine_tuning_starts_from_the_given_weights(released_model, store, generated):
     tuned = QUICK.starting_from(released_model).changed({"train.learning_rate": 1e-9, "train.epochs": 1})
     program = run(one_model(tuned), store, generated, only=("zero-shot",))
-    weights = program.models.node(program.arms.main["Model"][0]).result.arrays("weights.safetensors")
+    weights = main_node(program).result.arrays("weights.safetensors")
     np.testing.assert_allclose(
         weights["model.ecg_head.weight"], from_pretrained(released_model).clip.ecg_head.weight.detach(), atol=1e-6
     )
     other = plan_of(one_model(tuned.changed({"input": Spectrogram()})), store, generated)
     with pytest.raises(InputError, match="they differ in input"):
-        other.models.node(other.arms.main["Model"][0]).step.check()
+        main_node(other).step.check()
 
 
 def test_an_export_needs_the_models_that_were_asked_for_and_no_others(store, generated, tmp_path):

@@ -12,9 +12,9 @@ import pytest
 from ecgclip_core.data.cohort import SUPERCLASSES
 from ecgclip_core.data.files.read import read_ecg
 from orchestrator.engine.store import Store
+from orchestrator.experiment.export import export_models
+from orchestrator.experiment.runs import run_of
 from orchestrator.records import Model, StudyRecord
-from orchestrator.study.export import export_models
-from orchestrator.study.model_runs import run_of
 from orchestrator.tracking.load import load_study
 from orchestrator.tracking.run import Run, Snapshot
 from orchestrator.tracking.server import all_runs, editing
@@ -66,7 +66,7 @@ def test_a_curve_is_logged_only_as_far_as_a_checkpoint_holds_it(trained):
     node = next(node for node in trained.plan.nodes.values() if node.step.kind == "train")
     progress = {"history": [{"epoch": epoch, "seconds": 2.0} for epoch in (1, 2, 3)], "saved": 4.5}
     running = replace(node, result=None, state="running", progress=progress)
-    assert [epoch["epoch"] for epoch in run_of(running, "Model", {}).history] == [1, 2]
+    assert [epoch["epoch"] for epoch in run_of(trained.experiment.models[0], running, {}, {}).history] == [1, 2]
 
 
 @pytest.fixture

@@ -13,12 +13,13 @@ from orchestrator.records import (
     ClassCurves,
     CohortSummary,
     Model,
-    Search,
+    SearchRecord,
     Setting,
     StudyRecord,
     Table,
     Trial,
 )
+from orchestrator.studies.clip import prose
 
 CLASSES = ("NORM", "MI", "STTC", "CD", "HYP")
 MAIN = ("Spectrogram", "Scalogram")
@@ -27,16 +28,28 @@ ABLATIONS = ("No abbreviation expansion", "500 Hz input", "ViT", "STFT window 1.
 ZERO_SHOT = "zero-shot, trained on reports"
 
 
-def table(key, role, rows, columns, metrics=("auroc",), fill=None, title=None, notes=()):
+def table(key, role, rows, columns, metrics=("auroc",), fill=None, title=None, notes=(), **more):
     """`fill(row, column, metric)` gives a cell's fields."""
-    cells = [Cell(row=r, column=c, metric=m, **fill(r, c, m)) for r in rows for c in columns for m in metrics]
-    return Table(
-        key=key, title=title or key, role=role, rows=rows, columns=columns, metrics=metrics, cells=cells, notes=notes
+    is_external = role == "external"
+    cells = [
+        Cell(row=r, column=c, metric=m, **{"cohort": "second" if is_external else "first"} | fill(r, c, m))
+        for r in rows
+        for c in columns
+        for m in metrics
+    ]
+    defaults = {"headline": role in ("difference", "gap") or key == "per-class", "axes": ("Row", "Model")}
+    defaults |= {"printed": role in ("zero_shot", "ablation"), "split": "external" if is_external else "test"}
+    shape = {"rows": rows, "columns": columns, "metrics": metrics, "cells": cells}
+    return Table(key=key, title=title or key, role=role, notes=notes, **shape, **defaults | more)
+
+
+def study(*tables, prompts=None, **fields):
+    card = prose.CARD.model_copy(
+        update={"usage": prose.usage("main_scal.safetensors", "scalogram"), "prompts": prompts or {}}
     )
-
-
-def study(*tables, **fields):
-    return StudyRecord(**{"name": "ablations", "preset": "cpu", "complete": True, "tables": tables} | fields)
+    return StudyRecord(
+        **{"name": "ablations", "preset": "cpu", "complete": True, "tables": tables, "card": card} | fields
+    )
 
 
 def model(name, rng, **fields):
@@ -73,7 +86,6 @@ def main_model(column, rng):
         main=True,
         column=column,
         release=f"main_{column[:4].lower()}.safetensors",
-        representation=column.lower(),
         settings={"signal.rate_hz": 100, "input.kind": column, "train.epochs": 6},
         described={"Input": f"{column}, 96 pixels", "ECG encoder": "resnet10t", "Text encoder": "a tiny BERT"},
         curves=curves,
@@ -91,7 +103,7 @@ def full_study(seed=0, seeds=1, **fields):
         runs = [rng.choice(models).run for _ in range(seeds)]
         spread = half / 3 if seeds > 1 else None
         cell = {"value": value, "low": value - half, "high": value + half, "n": 2158, "seeds": seeds, "runs": runs}
-        return cell | {"spread": spread, "supervision": ZERO_SHOT} | more
+        return cell | {"spread": spread, "supervision": ZERO_SHOT, "reads_labels": False} | more
 
     def difference(first, second):
         cell = score(-0.07, 0.07, sides=(first, second))
@@ -146,11 +158,13 @@ def full_study(seed=0, seeds=1, **fields):
               cost, "Time and device-hours", notes=("Shared steps count once.",)),
     )
     cohorts = (
-        CohortSummary(name="ptb-xl", title="PTB-XL 1.0.3", use="training", citation="Wagner et al. 2020", expected=1000,
+        CohortSummary(key="first", name="ptb-xl",
+                      title="PTB-XL 1.0.3", use="training", citation="Wagner et al. 2020", expected=1000,
                       kept={"train": 798, "validation": 100, "test": 100}, scored={"validation": 98, "test": 97},
                       patients={"validation": 90, "test": 91}, positives=dict.fromkeys(CLASSES, 25),
                       exclusions={"unreadable": 2}, excluded=("17", "204")),
-        CohortSummary(name="chapman", title="Chapman-Shaoxing", use="external", partial=True, expected=10247,
+        CohortSummary(key="second", name="chapman",
+                      title="Chapman-Shaoxing", use="external", partial=True, expected=10247,
                       kept={"test": 596}, scored={"test": 596}, positives={"MI": 3, "CD": 72},
                       exclusions={"missing": 9651}, mapping={"MI": ("164865005",), "CD": ("59118001", "164909002")}),
     )
@@ -158,7 +172,7 @@ def full_study(seed=0, seeds=1, **fields):
     configuration = (
         Setting(name="Weight decay", value="0.2", source="published"),
         Setting(name="STFT hop", value="0.08 s", source="assumed"),
-        Setting(name="Epochs", value="6", source="changed", published="50"),
+        Setting(name="Epochs", value="6", source="changed", published="50", stated=True),
     )
     defaults = {"run": "5" * 32, "experiment": "7", "seeds": seeds, "command": "ecgclip run ablations --preset cpu"}
     defaults |= {"models": models, "cohorts": cohorts, "configuration": configuration, "provenance": {"torch": "2.14"}}
@@ -179,7 +193,7 @@ def search_study(count=12, seed=0, **fields):
         trials.append(Trial(number=number, settings=settings, status=status, **fields_of_trial))
     winner = max((trial for trial in trials if trial.status == "finished"), key=lambda trial: trial.score).number
     importance = {"input.kind": 0.2, "train.learning_rate": 0.8}
-    search = Search(objective="validation AUROC", trials=trials, winner=winner, importance=importance)
+    search = SearchRecord(objective="validation AUROC", trials=trials, winner=winner, importance=importance)
     return study(**{"name": "search", "search": search, "evaluation_split": "validation", "experiment": "7"} | fields)
 
 
@@ -225,7 +239,7 @@ def awkward_study():
         disclosures=LABELS,
         prompts=dict.fromkeys(LABELS, LABELS),
         models=[model(label, rng, main=True, described={label: label}) for label in LABELS],
-        cohorts=[CohortSummary(name=every, title=every, use="training", notes=LABELS, citation=every)],
+        cohorts=[CohortSummary(key="first", name=every, title=every, use="training", notes=LABELS, citation=every)],
     )
 
 

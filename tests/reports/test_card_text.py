@@ -54,7 +54,9 @@ def test_another_models_scores_are_not_in_the_metadata(make):
     study = make.full()
     foreign = study.models[0].model_copy(update={"origin": "scores"})
     data = ModelCard(card_of(study.model_copy(update={"models": (foreign, *study.models[1:])}))).data
-    assert {result.metric_name.rsplit(" ")[-1] for result in data.eval_results} == {"(Scalogram)"}
+    cells = [cell for table in study.tables if table.role in ("zero_shot", "probe", "external") for cell in table.cells]
+    own = [round(cell.value, 4) for cell in cells if foreign.run not in cell.runs]
+    assert [result.metric_value for result in data.eval_results] == own and len(own) < len(cells)
 
 
 def test_the_card_has_every_section_and_table_and_invents_no_author(make):
@@ -64,7 +66,7 @@ def test_the_card_has_every_section_and_table_and_invents_no_author(make):
         assert section(text, title).strip()
     assert all(f"### {table.title}" in text for table in study.tables)
     assert 'from_pretrained("main_scal.safetensors", representation="scalogram")' in section(text, "How to use")
-    assert "| Epochs | 6 | changed from 50 |" in section(text, "Configuration")
+    assert "| Epochs | 6 | changed from the published 50 |" in section(text, "Configuration")
     assert "| CD | 72 | 59118001, 164909002 |" in text and "not clinically reviewed" in text
     assert text.count("Fidan") == section(text, "Citations").count("Fidan") == 1
     assert ModelCard(text).data.license is None and "**Authors**: not stated" in text
@@ -79,14 +81,15 @@ def test_a_small_preset_cannot_pass_for_the_published_one(make):
 
 def test_a_published_value_never_stands_in_for_a_result(make):
     text = card_of(make.study(scores(make, "zero_shot", {"Superclass": {"published": 0.421}}, metric="f1")))
-    assert "| Task | Scalogram | Published Scalogram |" in text
+    assert "| Row | Scalogram | Published Scalogram |" in text
     assert "| Superclass | *not run* | 0.421 |" in text
-    assert text.count("0.421") == 1 and "F1 and ECE rest on unknown thresholds" in text
+    assert text.count("0.421") == 1 and "F1 rests on unknown thresholds" in text
 
 
 def test_a_class_below_chance_is_named_with_the_verdict_of_its_interval(make):
     cells = {"CD": (0.44, 0.41, 0.47), "MI": (0.49, 0.46, 0.52), "HYP": (0.51, 0.48, 0.54)}
-    summary = section(card_of(make.study(scores(make, "per_class", cells))), "Summary")
+    table = scores(make, "per_class", cells).model_copy(update={"headline": True})
+    summary = section(card_of(make.study(table)), "Summary")
     assert "excludes 0.5, for CD 0.440 [0.410, 0.470]." in summary
     assert "includes 0.5, for MI 0.490 [0.460, 0.520]." in summary
     assert "HYP" not in summary
@@ -94,7 +97,9 @@ def test_a_class_below_chance_is_named_with_the_verdict_of_its_interval(make):
 
 @pytest.mark.parametrize(("value", "said"), [(0.59, "do not overlap"), (0.68, "intervals overlap"), (0.75, None)])
 def test_zero_shot_below_age_and_sex_is_said(make, value, said):
-    zero_shot = scores(make, "zero_shot", {"Superclass": (value, value - 0.02, value + 0.02)})
+    bar = ("baseline", "Age and sex", "Superclass")
+    cell = {"value": value, "low": value - 0.02, "high": value + 0.02, "baselines": [bar]}
+    zero_shot = scores(make, "zero_shot", {"Superclass": cell})
     baseline = scores(make, "baseline", {"Age and sex": (0.69, 0.67, 0.71)}, "Superclass")
     summary = section(card_of(make.study(zero_shot, baseline)), "Summary")
     assert ("below the baseline “Age and sex”" in summary) == bool(said)
@@ -134,6 +139,7 @@ def test_troubles_come_before_any_number_and_only_when_there_are_some(make):
             "failures": (Failure(step="train ViT", cause="The loss is NaN.", log="logs/vit.log"),),
             "models": (study.models[0].model_copy(update={"collapsed": True}), *study.models[1:]),
             "cohorts": make.full().cohorts,
+            "tables": [table.model_copy(update={"split": "validation"}) for table in study.tables],
         }
     )
     text = card_of(troubled)
@@ -172,11 +178,6 @@ def test_rare_classes_left_out_classes_and_supervision_are_named_for_their_rows(
     assert "| Male | 0.700† |" in text and "under 20 positives (Male): PMI" in text
     assert "| Female | 0.600‡ |" in text and "negatives (Female): SEHYP" in text
     assert "Supervision: unseen (Male); label-supervised (Female)." in text
-
-
-def test_an_unfinished_model_is_not_offered_for_use(make):
-    models = [model.model_copy(update={"status": "running"}) for model in make.full().models]
-    assert ".safetensors" not in card_of(make.full(models=models))
 
 
 def test_a_pruned_trial_never_ranks_above_a_finished_one(make):

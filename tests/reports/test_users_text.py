@@ -87,9 +87,9 @@ def test_links_hold_no_password_and_lead_only_to_the_web(make, tmp_path, url, li
     )
 
 
-def printed(study, width, **options):
+def printed(study, width):
     console = Console(file=io.StringIO(), width=width)
-    print_tables(study, console, **options)
+    print_tables(study, console)
     return console.file.getvalue()
 
 
@@ -103,4 +103,3 @@ def test_the_terminal_shows_the_chosen_tables_whole_in_80_columns(make):
     text = printed(study, 80)
     assert all(f"{c.value:.3f}" in text and f"[{c.low:.3f}, {c.high:.3f}]" in text for c in study.tables[0].cells)
     assert "Ablations (AUROC) (synthetic data)" in text and "data absent" in text and "Linear probe" not in text
-    assert "Linear probe" in printed(study, 80, roles=["probe"])

@@ -17,17 +17,18 @@ from safetensors.torch import load
 from benchmarks import untrained_models
 from ecgclip_core.data.synthetic import generate
 from ecgclip_core.settings import Settings
-from orchestrator.cluster.remote import Parcel, attempt
+from orchestrator.cluster.remote import JobMessage, attempt
 from orchestrator.engine.shipment import packed
 from orchestrator.engine.step import Step
+from orchestrator.experiment.cohorts import records_of
 from orchestrator.steps.inputs import ShardsStep, stored_windows
-from orchestrator.study.cohorts import records_of
 from sweeps.api import (
     Chapman,
     Endpoint,
     LabelCaptions,
     LanguageStudy,
     LocalModel,
+    Metric,
     Patches,
     Picture,
     ResNet1d,
@@ -53,6 +54,13 @@ BASE = QUICK.changed({"train.epochs": 2, "train.batch_size": 32})
 WAVEFORM = {"input": Waveform(), "encoder": ResNet1d(widths=(8, 16), blocks=1, stem_stride=4)}
 
 
+class Brier(Metric):
+    name: str = "brier"
+
+    def score(self, probabilities, labels, threshold, weights):
+        return np.average((probabilities - labels) ** 2, weights=weights)
+
+
 def clip_study(folder, bert):
     weights = format_1.unpacked(folder / "format-1") / "export/main.safetensors"
     study = Study("clip", base=BASE)
@@ -71,6 +79,7 @@ def clip_study(folder, bert):
     study.grid("Grid", rows=rows, columns={"Main": {}})
     study.subgroups("Sex", rows={"Male": {"sex": "male"}})
     study.external(Chapman())
+    study.metrics(Brier())
     return study
 
 
@@ -108,24 +117,22 @@ def studies(folder, data):
     pl.DataFrame({"record": records} | dict(zip(("NORM", "MI", "STTC", "CD", "HYP"), scores, strict=True))).write_csv(
         folder / "scores.csv"
     )
-    yield clip_study(folder, bert)
+    yield clip_study(folder, bert), {}
 
     asking = language_study(folder, causal)
-    yield asking
-    bench = plan_of(asking, folder / "store", data).benches[0]
-    answers = [{"id": question.id, "answer": "yes"} for question in bench.reported.questions]
-    pl.DataFrame(answers).write_csv(folder / "answers.csv")
-    asking.bring("--scores", "Yes", folder / "answers.csv")
-    yield asking
+    yield asking, {}
+    (questions,) = plan_of(asking, folder / "store", data).experiment.card.sheets.values()
+    pl.DataFrame({"id": questions["id"], "answer": "yes"}).write_csv(folder / "answers.csv")
+    yield asking, {"scores": (("Yes", folder / "answers.csv"),)}
 
-    yield explain_study(folder, "StandIn", "StandIn", Endpoint(url=ENDPOINT, model="echo"))
-    yield explain_study(folder, LocalModel(name=multimodal), "StandIn", LocalModel(name=causal))
+    yield explain_study(folder, "StandIn", "StandIn", Endpoint(url=ENDPOINT, model="echo")), {}
+    yield explain_study(folder, LocalModel(name=multimodal), "StandIn", LocalModel(name=causal)), {}
 
 
-def _in_a_group(parcel, rank, rendezvous):
+def _in_a_group(message, rank, rendezvous):
     torch.set_num_threads(1)
     torch.distributed.init_process_group("gloo", f"file://{rendezvous}", rank=rank, world_size=2)
-    return attempt(parcel, "cpu")
+    return attempt(message, "cpu")
 
 
 class WithGroups(InProcess):
@@ -138,8 +145,8 @@ class WithGroups(InProcess):
             if job.step.needs().workers == 1:
                 return super().execute(job)
             with multiprocessing.get_context("spawn").Pool(2) as pool:
-                parcel = packed(Parcel(job), job.shipment)
-                return pool.starmap(_in_a_group, [(parcel, rank, f"{folder}/file") for rank in range(2)])[0]
+                message = packed(JobMessage(job), job.shipment)
+                return pool.starmap(_in_a_group, [(message, rank, f"{folder}/file") for rank in range(2)])[0]
 
 
 def classes_in(value):
@@ -178,9 +185,9 @@ def main(out):
         os.environ.update(http_proxy=server.url.removesuffix("/v1"), no_proxy="")
         folder = Path(scratch)
         generate(folder / "data", records=160, external_records=30)
-        for study in studies(folder, folder / "data"):
+        for study, options in studies(folder, folder / "data"):
             for node in run(
-                study, folder / "store", folder / "data", cluster=WithGroups(2), resamples=20
+                study, folder / "store", folder / "data", cluster=WithGroups(2), resamples=20, **options
             ).plan.nodes.values():
                 assert node.state in ("cached", "done"), f"{node.name} is {node.state}: {node.cause}"
                 found[node.shape] = {"id": node.id, "name": node.name, "outputs": outputs_of(node)}

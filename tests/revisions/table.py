@@ -23,7 +23,7 @@ def own_classes():
 def defaults(kind):
     """Of each setting. One that has none is `...`."""
     if issubclass(kind, Step):
-        fields = (field for field in dataclasses.fields(kind) if field.name != "label")
+        fields = (field for field in dataclasses.fields(kind) if field.name in kind.argument_names())
         return {field.name: ... if field.default is dataclasses.MISSING else field.default for field in fields}
     return {name: ... if field.is_required() else field.get_default() for name, field in kind.model_fields.items()}
 

@@ -97,9 +97,7 @@ def test_a_release_with_a_new_setting_and_a_new_metric_retrains_nothing_and_one_
     checkout.edit(
         "ecgclip_core/training/loop.py", '["lr"] = learning_rate(', '["lr"] = training.floor + learning_rate('
     )
-    checkout.edit(
-        "ecgclip_core/evaluation/metrics.py", "\nMETRICS = ", "\ndef brier(p, y): return (p - y) ** 2\nMETRICS = "
-    )
+    checkout.edit("ecgclip_core/evaluation/metric.py", '{"precision": ', '{"brier": "Brier score", "precision": ')
     assert Counter(kind for kind, _ in checkout.planned()["stale"]) == FROM_TRAINING
     assert checkout.python("-m", "tests.revisions").returncode == 0
     assert checkout.planned()["stale"] == []

@@ -9,7 +9,7 @@ import pytest
 
 from ecgclip_core.errors import InputError
 from ecgclip_core.explain.chats.endpoint import Endpoint
-from orchestrator.study.export import export_models
+from orchestrator.experiment.export import export_models
 from reports.build import write_report
 from sweeps.explain import explain
 from sweeps.presets import DEMO

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from ecgclip_core.data.files.read import read_ecg
+from orchestrator.experiment.export import export_models
 from orchestrator.steps.score import SCORES
-from orchestrator.study.export import export_models
 from sweeps.presets import DEMO
 from sweeps.recipe import recipe
 from tests.bundles import loaded
-from tests.studies import QUICK, cell, plan_of, run
+from tests.studies import QUICK, cell, main_models, main_node, one_model, plan_of, run
 
 STUDY = recipe(replace(DEMO, recipe=QUICK))
 
@@ -17,10 +17,14 @@ STUDY = recipe(replace(DEMO, recipe=QUICK))
 def test_each_rung_keeps_the_changes_above_it_and_the_last_is_the_best_model(generated, tmp_path):
     program = plan_of(STUDY, tmp_path, generated, seeds=2)
     ladder = next(table for table in program.tables if table.key == "ladder-difference")
-    rungs = [ladder.quantities[row, "Ladder"] for row in ladder.rows]
-    assert rungs[0].second.arm[0].recipe == QUICK
-    assert [rung.second.arm[0].recipe for rung in rungs[1:]] == [rung.first.arm[0].recipe for rung in rungs[:-1]]
-    assert list(rungs[-1].first.arm) == list(program.arms.main["Waveform"][:1])
+    rungs = [[model.step for model in one.models] for one in ladder.cells.values()]
+    plain = main_node(plan_of(one_model(), tmp_path, generated))
+    ids = [[program.plan.node(step).id for step in rung] for rung in rungs]
+    assert ids[0][1] == plain.id and all(len(rung) == 2 for rung in ids)  # one seed of each side
+    assert [second for _, second in ids[1:]] == [first for first, _ in ids[:-1]]
+    assert (
+        ids[-1][0] == program.plan.node(next(one.step for one in main_models(program) if one.column == "Waveform")).id
+    )
 
 
 @pytest.mark.slow
@@ -43,10 +47,8 @@ def test_the_best_recipe_trains_on_every_input_and_its_export_scores_alike(gener
     names = export_models(program.plan.store, program.journal(), tmp_path)
     alone = loaded((tmp_path / "modeling_ecgclip.py").read_text(), tmp_path, "modeling_recipe", monkeypatch)
     signal = read_ecg(cohort.split("test")["file"][0]).signal_mv
-    for name, arm in zip(names, program.arms.main.values(), strict=True):
-        stored = program.plan.node(program.wiring.scoring(arm[0]).step).result.arrays(SCORES)[
-            "superclass/probabilities"
-        ][0]
+    for name, model in zip(names, main_models(program), strict=True):
+        stored = program.plan.node(model.export.scores).result.arrays(SCORES)["superclass/probabilities"][0]
         np.testing.assert_allclose(
             list(alone.zero_shot(alone.from_pretrained(tmp_path / name), signal, 100).values()), stored, atol=1e-3
         )

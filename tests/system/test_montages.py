@@ -40,7 +40,7 @@ from ecgclip_core.data.opening import open_cohort
 from orchestrator.cluster.execution import ray_cluster
 from orchestrator.engine.store import Store
 from orchestrator.steps.inputs import Inputs
-from orchestrator.study.cohorts import files_of
+from orchestrator.experiment.cohorts import files_of
 from sweeps.api import *
 
 class Broken(Representation):

@@ -52,8 +52,10 @@ class Chapman(Published):
             if number and int(number[1]) <= LAST_ID and headers.setdefault(header.stem, header) != header:
                 raise InputError(f"{header.name} is in two folders under {self.landmark}. Remove one of them.")
         generated = generated_sizes(folder)
+        listing = list_headers(folder, headers, mapping)
         return replace(
-            list_headers(folder, headers, mapping),
+            listing,
+            records=listing.records.with_columns(patient="record"),  # it was published with one record for each
             unlisted=spread_over_splits(max(0, (sum(generated.values()) if generated else RECORDS) - len(headers))),
             remedy=REGENERATE if generated else remedy,
             synthetic=bool(generated),

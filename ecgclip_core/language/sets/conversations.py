@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from ecgclip_core.data.sources.mimic import MimicRecords, mimic_record
 from ecgclip_core.errors import DataAbsentError
 from ecgclip_core.language.questions import (
+    LoadedQuestions,
     Question,
     QuestionSet,
-    Reading,
     RowError,
     Surroundings,
     Tracing,
@@ -44,16 +44,16 @@ def _files(given: Path | None, data: Path | None, pattern: str) -> list[Path]:
     return sorted(file for file in path.rglob("[!.]*") if file.suffix.lower() in kinds) if path.is_dir() else [path]
 
 
-def _add(reading: Reading, items: list[_Item], split_of: Callable[[_Item, Tracing], Split], kind: str) -> None:
+def _add(loaded: LoadedQuestions, items: list[_Item], split_of: Callable[[_Item, Tracing], Split]) -> None:
     seen = Counter[str]()
     for item in items:
-        if not (tracing := reading.ecgs.get(item.ecg)):
-            reading.leave_out("the ECG is unusable, or in a split that is left unread", len(item.turns))
+        if not (tracing := loaded.ecgs.get(item.ecg)):
+            loaded.leave_out("the ECG is unusable, or in a split that is left unread", len(item.turns))
             continue
         for text, answer in item.turns:
             seen[item.id] += 1  # a later turn, or a later row with the same id
             key = item.id + f"#{seen[item.id]}" * (seen[item.id] > 1)
-            reading.questions.append(Question(key, split_of(item, tracing), (item.ecg,), text, (answer,), kind, text))
+            loaded.questions.append(Question(key, split_of(item, tracing), (item.ecg,), text, (answer,), "open", text))
 
 
 def _mimic_tracings(around: Surroundings, folder: Path | None, records: set[str]) -> dict[str, Tracing]:
@@ -74,7 +74,7 @@ class Pulse(QuestionSet):
     def citation(self) -> str:
         return "Liu et al. (2024). PULSE: ECG-Instruct and ECG-Bench. arXiv:2410.19008."
 
-    def read(self, around: Surroundings) -> Reading:
+    def read(self, around: Surroundings) -> LoadedQuestions:
         from ecgclip_core.data.listing import split_by_patient
 
         tests = _files(self.test, around.data, "pulse/[!.]*test*.json")
@@ -83,9 +83,9 @@ class Pulse(QuestionSet):
             raise DataAbsentError(
                 "PULSE's ECG-Bench is not there. Put its JSON files in DATA/pulse, or name them with test=."
             )
-        reading, items, images = Reading(), list[_Item](), dict[str, Path | None]()
+        loaded, items, images = LoadedQuestions(), list[_Item](), dict[str, Path | None]()
         for file in (*trains, *tests):
-            each_row(file, reading, partial(self._take, around, items, images, file, file in tests))
+            each_row(file, loaded, partial(self._take, around, items, images, file, file in tests))
         named = {ecg: ecg.partition(" ")[0] for ecg in images}
         known = {
             **around.tracings,
@@ -94,21 +94,21 @@ class Pulse(QuestionSet):
         for ecg, image in images.items():
             if not named[ecg]:
                 stem = re.sub(r"-\d+$", "", Path(ecg.strip()).stem)
-                reading.ecgs[ecg] = Tracing(None, "", stem, split_by_patient([stem])[0], image)
+                loaded.ecgs[ecg] = Tracing(None, "", stem, split_by_patient([stem])[0], image)
             elif tracing := known.get(named[ecg]):
-                reading.ecgs[ecg] = tracing._replace(image=image)
+                loaded.ecgs[ecg] = tracing._replace(image=image)
 
         def split_of(item: _Item, tracing: Tracing) -> Split:
             return "test" if item.is_test else "validation" if tracing.split == "validation" else "train"
 
-        _add(reading, [item for item in items if "test" in around.sizes or not item.is_test], split_of, "open")
+        _add(loaded, [item for item in items if "test" in around.sizes or not item.is_test], split_of)
         if not trains and items:
             self._add_reports(
-                around, reading, Counter(text for item in items for text, _ in item.turns).most_common(1)[0][0]
+                around, loaded, Counter(text for item in items for text, _ in item.turns).most_common(1)[0][0]
             )
-        if drawn := sum(tracing.image is None for key, tracing in reading.ecgs.items() if key in images):
-            reading.notes.append(f"{drawn:,} of PULSE's images are absent. The records that they name are used.")
-        return reading
+        if drawn := sum(tracing.image is None for key, tracing in loaded.ecgs.items() if key in images):
+            loaded.notes.append(f"{drawn:,} of PULSE's images are absent. The records that they name are used.")
+        return loaded
 
     def _take(
         self,
@@ -124,20 +124,20 @@ class Pulse(QuestionSet):
         if path.is_absolute() or ".." in path.parts:
             raise RowError("its image lies outside the folder of images")
         image = (self.images.expanduser() if self.images else file.parent) / path
-        record = ""
+        record, has_image = "", image.is_file()
         if ptb_xl := re.match(r"0*(\d{1,5})_[hl]r\b", path.name):
             record = ptb_xl[1] if ptb_xl[1] in around.tracings else ""
         elif self.mimic:
             record = mimic_record(self.mimic, str(path))
-        if not record and (around.needs_signals or not image.is_file()):
+        if not record and (around.needs_signals or not has_image):
             raise RowError(
                 f"there is no record for {path.name[:40]}, in {around.cohort.title} or in the folder that mimic= names"
             )
-        ecg = f"{record} {path}" if image.is_file() else record
-        images[ecg] = image if image.is_file() else None
+        ecg = f"{record} {path}" if has_image else record
+        images[ecg] = image if has_image else None
         items.append(_Item(str(row.get("id", f"{file.stem}-{number}")), ecg, turns, is_test))
 
-    def _add_reports(self, around: Surroundings, reading: Reading, text: str) -> None:
+    def _add_reports(self, around: Surroundings, loaded: LoadedQuestions, text: str) -> None:
         records = around.cohort.records.select("record", "split", "report")
         records = records.filter(records["split"] != "test")
         for (record, split, _), report in zip(
@@ -145,9 +145,9 @@ class Pulse(QuestionSet):
         ):
             if report and (tracing := around.tracings[record]):
                 answer = re.sub(r"(?:^|(?<=\. ))\w|\becg\b", lambda found: found[0].upper(), report)
-                reading.questions.append(Question(f"report-{record}", split, (record,), text, (answer,), "open", text))
-                reading.ecgs[record] = tracing
-        reading.notes.append(
+                loaded.questions.append(Question(f"report-{record}", split, (record,), text, (answer,), "open", text))
+                loaded.ecgs[record] = tracing
+        loaded.notes.append(
             f"ECG-Instruct is absent, so the models are trained and validated on the reports of {around.cohort.title}, "
             "put into English by model-labelled rules. Their wording differs from that of the test answers."
         )
@@ -167,14 +167,14 @@ class EcgChat(QuestionSet):
     def citation(self) -> str:
         return "Zhao et al. (2024). ECG-Chat. arXiv:2408.08849. Its signals are MIMIC-IV-ECG's."
 
-    def read(self, around: Surroundings) -> Reading:
+    def read(self, around: Surroundings) -> LoadedQuestions:
         files = _files(self.path, around.data, "ecg-chat/ecg_instruct_45k.json")
         mimic = self.mimic or next(iter(sorted(around.data.glob("mimic-iv-ecg*/")) if around.data else ()), None)
         if not files or mimic is None:
             raise DataAbsentError(
                 "ECG-Chat needs DATA/ecg-chat/ecg_instruct_45k.json, and MIMIC-IV-ECG in DATA/mimic-iv-ecg."
             )
-        reading, items = Reading(), list[_Item]()
+        loaded, items = LoadedQuestions(), list[_Item]()
 
         def take(file: Path, row: Mapping[str, Any], number: int) -> None:
             name, turns = text_in(row.get("ecg"), "ecg"), list(turns_of(row))
@@ -183,7 +183,7 @@ class EcgChat(QuestionSet):
             items.append(_Item(str(row.get("id", f"{file.stem}-{number}")), record, turns, is_test=False))
 
         for file in files:
-            each_row(file, reading, partial(take, file))
-        reading.ecgs = _mimic_tracings(around, mimic, {item.ecg for item in items})
-        _add(reading, items, lambda item, tracing: tracing.split or "train", "open")
-        return reading
+            each_row(file, loaded, partial(take, file))
+        loaded.ecgs = _mimic_tracings(around, mimic, {item.ecg for item in items})
+        _add(loaded, items, lambda item, tracing: tracing.split or "train")
+        return loaded

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from ecgclip_core.errors import DataAbsentError
 from ecgclip_core.language.questions import (
+    LoadedQuestions,
     Question,
     QuestionSet,
-    Reading,
     RowError,
     Surroundings,
     each_row,
@@ -41,7 +41,7 @@ class EcgQa(QuestionSet):
     def citation(self) -> str:
         return "Oh et al. (2023). ECG-QA. arXiv:2306.15681. CC BY 4.0."
 
-    def read(self, around: Surroundings) -> Reading:
+    def read(self, around: Surroundings) -> LoadedQuestions:
         places = (
             [self.path]
             if self.path
@@ -51,7 +51,7 @@ class EcgQa(QuestionSet):
             (place.expanduser() / self.wording for place in places if (place.expanduser() / self.wording).is_dir()),
             None,
         )
-        reading = Reading()
+        loaded = LoadedQuestions()
         for part in self.parts:
             if self.split == "published" and SPLIT_OF[part] not in around.sizes:
                 continue
@@ -61,16 +61,16 @@ class EcgQa(QuestionSet):
                     'github.com/Jwoo5/ecg-qa in DATA/ecg-qa, or use the parts that are there with split="folds".'
                 )
             for file in files:
-                each_row(file, reading, partial(self._take, around, reading, part, file))
+                each_row(file, loaded, partial(self._take, around, loaded, part, file))
         if self.split == "folds":
-            reading.notes.append(
+            loaded.notes.append(
                 f"ECG-QA's {' and '.join(self.parts)} files at hand are split anew by patient, along PTB-XL's folds. "
                 "Results are not comparable with those on its published split."
             )
-        return reading
+        return loaded
 
     def _take(
-        self, around: Surroundings, reading: Reading, part: Part, file: Path, row: Mapping[str, Any], number: int
+        self, around: Surroundings, loaded: LoadedQuestions, part: Part, file: Path, row: Mapping[str, Any], number: int
     ) -> None:
         if self.attributes and row.get("attribute_type") not in self.attributes:
             return
@@ -84,12 +84,12 @@ class EcgQa(QuestionSet):
         tracings = {record: tracing for record in records if (tracing := around.tracings[record])}
         splits = {tracing.split for tracing in tracings.values()} if self.split == "folds" else {SPLIT_OF[part]}
         if tracings.keys() != set(records):
-            reading.leave_out("an ECG is unusable, or in a fold that is left unread")
+            loaded.leave_out("an ECG is unusable, or in a fold that is left unread")
         elif len(splits) > 1:
-            reading.leave_out("the two ECGs are in different splits")
+            loaded.leave_out("the two ECGs are in different splits")
         elif split := splits.pop():
             key = f"{part}-{row.get('sample_id', f'{file.stem}-{number}')}"
-            reading.questions.append(
+            loaded.questions.append(
                 Question(key, split, records, text, answers, kind, str(row.get("question_id", text)))
             )
-            reading.ecgs |= tracings
+            loaded.ecgs |= tracings

@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from ecgclip_core.errors import InputError
-from ecgclip_core.language.questions import Question, QuestionSet, Reading, Surroundings, tracings_of
+from ecgclip_core.language.questions import LoadedQuestions, Question, QuestionSet, Surroundings, tracings_of
 from ecgclip_core.text.prompts import CLASS_NAMES
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ class StatementQuestions(QuestionSet):
         answers = [tuple(name for name, has in zip(names, pattern, strict=True) if has) for pattern in patterns]
         yield "query", QUERY, {answer: np.flatnonzero(which == at) for at, answer in enumerate(answers) if answer}
 
-    def read(self, around: Surroundings) -> Reading:
+    def read(self, around: Surroundings) -> LoadedQuestions:
         cohort = around.cohort
         if not (classes := cohort.tasks.get(self.task)):
             raise InputError(f'{cohort.title} has no {self.task} labels to make the questions of "{self.name}" from.')
@@ -66,7 +66,7 @@ class StatementQuestions(QuestionSet):
             if shares[kind] and len(common) > 1:
                 asked[text] = common[:MOST_QUERY_ANSWERS]
 
-        reading = Reading(ecgs=tracings_of(cohort), sampled=True)
+        loaded = LoadedQuestions(ecgs=tracings_of(cohort), sampled=True)
         for number, (split, size) in enumerate(around.sizes.items()):
             records, random = cohort.split(split).filter("scored"), np.random.default_rng([number, 1])
             found = [
@@ -96,11 +96,9 @@ class StatementQuestions(QuestionSet):
                     for answers, rows in pools.items():
                         worded = f"{text} The answer is {', '.join(answers)}." if self.give_away else text
                         key = f"{kind}-{list(asked).index(text)}-{ids[rows[turn]]}"
-                        reading.questions.append(
-                            Question(key, split, (ids[rows[turn]],), worded, answers, kind, worded)
-                        )
-        reading.notes.append(
+                        loaded.questions.append(Question(key, split, (ids[rows[turn]],), worded, answers, kind, worded))
+        loaded.notes.append(
             f"The questions are generated from the {self.task} labels of {cohort.title}, within its splits, and each "
             "has its answers equally often. They are not ECG-QA."
         )
-        return reading
+        return loaded

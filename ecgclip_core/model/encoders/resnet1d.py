@@ -26,5 +26,11 @@ class ResNet1d(Encoder):
 
         return WaveformTower(prod(shape[:-1]), self.widths, self.blocks, self.kernel, self.stem_stride)
 
+    def starts_untrained(self) -> bool:
+        return True
+
     def describe(self) -> str:
-        return f"1D ResNet (from scratch, widths {'-'.join(map(str, self.widths))}, {self.blocks * len(self.widths)} blocks)"
+        return f"{self.describe_architecture()}, from scratch"
+
+    def describe_architecture(self) -> str:
+        return f"1D ResNet (widths {'-'.join(map(str, self.widths))}, {self.blocks * len(self.widths)} blocks)"

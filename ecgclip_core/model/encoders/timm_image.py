@@ -52,8 +52,14 @@ class TimmImage(Encoder):
             options |= {"pretrained": True, "pretrained_cfg_overlay": {"file": str(weights), "custom_load": False}}
         return ImageTower(timm.create_model(self.name, **options), self.size_px, self.rgb, self.fold_px)
 
+    def starts_untrained(self) -> bool:
+        return not (self.pretrained or self.options.get("pretrained") or self.options.get("checkpoint_path"))
+
     def describe(self) -> str:
-        changes = "".join(f", {name}={value}" for name, value in self.options.items())
-        size = f", {self.size_px} x {self.size_px} pixels" if self.size_px else ""
-        size += f", {self.fold_px} x {self.fold_px} pixels as channels" * (self.fold_px > 1)
-        return f"timm {self.name} ({'pretrained' if self.pretrained else 'from scratch'}{size}{changes})"
+        return f"{self.describe_architecture()}, {'from scratch' if self.starts_untrained() else 'pretrained'}"
+
+    def describe_architecture(self) -> str:
+        parts = [f"{self.size_px} x {self.size_px} pixels"] if self.size_px else []
+        parts += [f"{self.fold_px} x {self.fold_px} pixels as channels"] if self.fold_px > 1 else []
+        parts += [f"{name}={value}" for name, value in self.options.items()]
+        return f"timm {self.name} ({', '.join(parts)})" if parts else f"timm {self.name}"

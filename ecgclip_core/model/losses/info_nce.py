@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING
 
 from ecgclip_core.model.loss import Loss
@@ -14,6 +15,9 @@ class InfoNce(Loss):
     def __call__(self, ecgs: Tensor, texts: Tensor, scale: Tensor) -> Tensor:
         logits = scale * ecgs @ texts.T
         return -(logits.log_softmax(0).diagonal().mean() + logits.log_softmax(1).diagonal().mean()) / 2
+
+    def chance(self, batch_size: int) -> float:
+        return math.log(batch_size)
 
     def describe(self) -> str:
         return f"symmetric InfoNCE, learnable temperature from {self.temperature:g}"

@@ -9,7 +9,7 @@ from ecgclip_core.errors import InputError
 from ecgclip_core.evaluation.bootstrap import measure
 from ecgclip_core.evaluation.estimates import difference, estimate, holm, usable_classes
 from ecgclip_core.evaluation.intervals import Variance, bounded_interval, half_width, p_value
-from ecgclip_core.evaluation.metrics import METRICS
+from ecgclip_core.evaluation.metrics import TALLIED
 
 
 def measured(labels, shift=1.0, include=None, seed=0, resamples=200):
@@ -64,7 +64,7 @@ def test_classes_are_matched_by_name():
     one = measured(first_positive(200, 50))
     arrays = {name: np.flip(getattr(one, name), 1) for name in ("point", "excess", "draws")}
     other = replace(one, classes=("b", "a"), positives=one.positives[::-1], cases=one.cases[::-1], **arrays)
-    for metric in METRICS:
+    for metric in TALLIED:
         found = difference([one], [other], metric)
         assert (found.value, found.low, found.high, found.p) == (0, 0, 0, 1)
 
@@ -92,7 +92,7 @@ def test_intervals_hold_the_value_and_agree_with_p(seed):
         [run_seed(rng, model, cohort)[0] for _ in range(rng.integers(1, 4))]
         for model in (Model(rng.uniform(0.55, 0.99)), Model(0.7, bias=rng.uniform(0, 2)))
     )
-    for metric in METRICS:
+    for metric in TALLIED:
         one, ahead, behind = (
             estimate(first, metric),
             *(difference(*s, metric) for s in [(first, second), (second, first)]),

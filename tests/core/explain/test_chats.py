@@ -51,15 +51,15 @@ def test_concurrency_is_bounded_and_replies_keep_their_order():
 
 
 def test_a_rerun_after_a_failure_pays_for_nothing_twice(tmp_path):
-    shelf = Folder.at(tmp_path)
+    folder = Folder.at(tmp_path)
     with chat_server(faults=[None, None, 500, 500]) as server:
         with pytest.raises(InputError, match="no reply in 2 attempts: HTTP 500"):
-            kept_replies(endpoint(server, retries=1), asking("a", "b", "a", "c", "d"), shelf)
+            kept_replies(endpoint(server, retries=1), asking("a", "b", "a", "c", "d"), folder)
         assert len(server.seen) == 4
-        assert kept_replies(endpoint(server, concurrency=2), asking("a", "b", "a", "c", "d"), shelf) == list("abacd")
+        assert kept_replies(endpoint(server, concurrency=2), asking("a", "b", "a", "c", "d"), folder) == list("abacd")
         assert len(server.seen) == 6
-        kept_replies(endpoint(server, model="another"), asking("a"), shelf)
-        kept_replies(endpoint(server), asking("a", images=[image("red")]), shelf)
+        kept_replies(endpoint(server, model="another"), asking("a"), folder)
+        kept_replies(endpoint(server), asking("a", images=[image("red")]), folder)
     assert len(server.seen) == 8
 
 

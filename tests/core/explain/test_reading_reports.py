@@ -6,12 +6,12 @@ import pytest
 from benchmarks.untrained_models import text_encoder
 from ecgclip_core.errors import InputError
 from ecgclip_core.explain.bertscore import bert_scores
-from ecgclip_core.explain.evidence import leads_in
+from ecgclip_core.explain.evidence import Evidence, Spot, leads_in
 from ecgclip_core.explain.guide import LONGEST_GUIDE, condensed, pieces, read_text
 from ecgclip_core.explain.judging import hidden_order
 from ecgclip_core.explain.mentions import asserted_classes
 from ecgclip_core.explain.recipe import BertScore
-from ecgclip_core.explain.report import parsed_report
+from ecgclip_core.explain.report import UNDECIDED, parsed_report, worded_facts
 from ecgclip_core.model.spec import Text
 from tests.chat_server import REPORT
 
@@ -90,3 +90,11 @@ def test_bertscore_equals_the_bert_score_package(tmp_path, layer):
     ours = bert_scores([*pairs, ("", "ekg")], BertScore(text=Text(name=folder, max_tokens=512), layer=layer))
     assert ours[:-1] == pytest.approx(np.column_stack(expected), abs=1e-4)
     assert ours[-1].tolist() == [0, 0, 0]
+
+
+@pytest.mark.parametrize("top", ["MI", "NORM"])
+def test_no_class_at_its_threshold_gives_no_diagnosis(top):
+    spots = {top: (Spot(lead="V2", share=0.5, start_s=1, end_s=2),)}
+    unsure = Evidence(probabilities={top: 0.2}, flagged=(), spots=spots, sheet=b"", overlays={})
+    assert (worded_facts(unsure).impression, worded_facts(unsure).confidence) == (UNDECIDED, "low")
+    assert worded_facts(unsure.model_copy(update={"flagged": (top,)})).impression != UNDECIDED

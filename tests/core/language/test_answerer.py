@@ -39,7 +39,7 @@ def test_each_token_of_a_row_sees_exactly_its_own_sequence():
     sequences = [tuple(random.integers(3, size=random.integers(1, 7)).tolist()) for _ in range(60)]
     rows = list(trees(sequences, 25, 100))
     assert len(rows) > 1 and sum(len(tree.items) for tree in rows) < sum(map(len, sequences))
-    seen = [tuple(np.array(tree.items)[tree.sight()[path[-1]]]) for tree in rows for path in tree.paths]
+    seen = [tuple(np.array(tree.items)[tree.visible[path[-1]]]) for tree in rows for path in tree.paths]
     assert seen == sequences
 
 

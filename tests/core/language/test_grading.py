@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from nltk.translate.bleu_score import SmoothingFunction, corpus_bleu
 
-from ecgclip_core.evaluation.means import Resampler, contrast, over_best, pooled
+from ecgclip_core.evaluation.bootstrap import Resampler
+from ecgclip_core.evaluation.estimates import contrast, over_best, pooled
 from ecgclip_core.language.grading import accuracy, any_order, bleu4, graded
 
 

@@ -46,9 +46,9 @@ def talk(*texts, speakers=("human", "gpt")):
 
 @pytest.mark.parametrize("size", [None, 41, 150])
 def test_generated_questions_are_true_balanced_and_stay_in_their_fold(cohort, size):
-    reading = StatementQuestions(least_records=5).read(around(cohort, sizes=dict.fromkeys(ALL, size)))
+    loaded = StatementQuestions(least_records=5).read(around(cohort, sizes=dict.fromkeys(ALL, size)))
     records, tallies = cohort.records.rows_by_key("record", named=True, unique=True), defaultdict(Counter)
-    for question in reading.questions:
+    for question in loaded.questions:
         record = records[question.ecgs[0]]
         tallies[question.split, question.text][question.answer] += 1
         assert record["split"] == question.split
@@ -56,8 +56,8 @@ def test_generated_questions_are_true_balanced_and_stay_in_their_fold(cohort, si
         if question.type == "query" or "hypertrophy" in question.text:
             assert says == ("HYP" in record["labels:superclass"])
     assert all(len(tally) > 1 and len(set(tally.values())) == 1 for tally in tallies.values())
-    assert {question.type for question in reading.questions} == {"verify", "choose", "query"}
-    assert size is None or max(Counter(question.split for question in reading.questions).values()) <= size
+    assert {question.type for question in loaded.questions} == {"verify", "choose", "query"}
+    assert size is None or max(Counter(question.split for question in loaded.questions).values()) <= size
 
 
 def test_ecg_qa_keeps_patients_apart_and_drops_what_a_tower_saw(cohort, tmp_path):
@@ -75,13 +75,13 @@ def test_ecg_qa_keeps_patients_apart_and_drops_what_a_tower_saw(cohort, tmp_path
     write(folder / "test/0.json", [*pairs, qa(4, train[0]), qa(5, train[20])])
 
     def sampled(seen):
-        reading = EcgQa(wording="paraphrased").read(around(cohort, tmp_path))
-        return samples("qa", reading, ALL, seen)["test"], reading
+        loaded = EcgQa(wording="paraphrased").read(around(cohort, tmp_path))
+        return samples("qa", loaded, ALL, seen)["test"], loaded
 
-    found, reading = sampled(lambda tracing, split: False)
+    found, loaded = sampled(lambda tracing, split: False)
     assert [one.id for one in found.questions] == ["test-0", "test-1", "test-2", "test-3", "test-5"]
     assert found.questions[0].answer == "a, b" and set(found.commonest) == {"yes"}
-    assert reading.left_out == {"a test question's patient is in an earlier split": 1}
+    assert loaded.left_out == {"a test question's patient is in an earlier split": 1}
     for own, others in zip(found.own, found.others, strict=True):
         assert len(own) == len(others) and not {found.tracings[a].patient for a in own} & {
             found.tracings[a].patient for a in others
@@ -97,12 +97,12 @@ def test_ecg_qa_keeps_patients_apart_and_drops_what_a_tower_saw(cohort, tmp_path
 def test_malformed_rows_and_unknown_ids_are_named_by_file_and_row(cohort, tmp_path):
     rows = [qa(0, 1), qa(1, 99999), qa(2, 1, answer="no"), "text", qa(4, 1, question=" "), qa(5, 1, 2, 3)]
     write(tmp_path / "template/train/7.json", rows)
-    reading = EcgQa(path=tmp_path, parts=("train",)).read(around(cohort))
+    loaded = EcgQa(path=tmp_path, parts=("train",)).read(around(cohort))
     with pytest.raises(
         InputError, match=r"5 of the rows(.|\n)*7\.json, row 2: Synthetic PTB-XL has no record 99999"
     ) as error:
-        refuse_problems("qa", reading)
-    assert all(f"row {number}:" in str(error.value) for number in range(2, 7)) and len(reading.questions) == 1
+        refuse_problems("qa", loaded)
+    assert all(f"row {number}:" in str(error.value) for number in range(2, 7)) and len(loaded.questions) == 1
     (tmp_path / "template/train/7.json").write_text('[{"question": ')
     with pytest.raises(InputError, match=r"7\.json cannot be read.*line 1"):
         EcgQa(path=tmp_path, parts=("train",)).read(around(cohort))
@@ -121,12 +121,12 @@ def test_pulse_uses_an_image_that_is_there_and_otherwise_the_record(cohort, tmp_
     (tmp_path / "pulse/t").mkdir()
     for name in (second, "code15-1.png"):
         Image.new("RGB", (9, 9)).save(tmp_path / "pulse/t" / name)
-    reading = Pulse().read(around(cohort, tmp_path))
+    loaded = Pulse().read(around(cohort, tmp_path))
     tested = [
-        (one.id, one.text, bool(reading.ecgs[one.ecgs[0]].image)) for one in reading.questions if one.split == "test"
+        (one.id, one.text, bool(loaded.ecgs[one.ecgs[0]].image)) for one in loaded.questions if one.split == "test"
     ]
     assert tested == [("a", "Report?", False), ("b", "Rate?", True), ("b#2", "Axis?", True)]
-    assert len(reading.problems) == 2 and "ECG-Instruct is absent" in reading.notes[0]
+    assert len(loaded.problems) == 2 and "ECG-Instruct is absent" in loaded.notes[0]
     assert len(Pulse().read(around(cohort, tmp_path, needs_signals=False)).problems) == 1
 
     write(
@@ -134,8 +134,8 @@ def test_pulse_uses_an_image_that_is_there_and_otherwise_the_record(cohort, tmp_
     )
     hub = {"id": ["p"], "image_path": [f"t/{first}"], "image": [{"bytes": b"png"}], "conversations": [talk("Q", "A")]}
     pl.DataFrame(hub).write_parquet(tmp_path / "test-0.parquet")
-    reading = Pulse(test=tmp_path / "test-0.parquet").read(around(cohort, tmp_path))
-    assert [(one.id, one.split) for one in reading.questions] == [("1", "train"), ("p", "test")]
+    loaded = Pulse(test=tmp_path / "test-0.parquet").read(around(cohort, tmp_path))
+    assert [(one.id, one.split) for one in loaded.questions] == [("1", "train"), ("p", "test")]
 
 
 def test_ecg_chat_is_split_by_patient_and_private(cohort, tmp_path):
@@ -151,13 +151,11 @@ def test_ecg_chat_is_split_by_patient_and_private(cohort, tmp_path):
         tmp_path / "ecg-chat/ecg_instruct_45k.json",
         [*rows, rows[0] | {"ecg": "files/p1000/p19999999/s49999999/49999999"}],
     )
-    reading = EcgChat().read(around(cohort, tmp_path))
-    assert len(reading.questions) == 60 and {one.text for one in reading.questions} == {"What is it?"}
-    assert all(a.split == b.split for a, b in zip(reading.questions[::2], reading.questions[1::2], strict=True))
-    assert len({one.split for one in reading.questions}) > 1 and all(
-        one.cohort.private for one in reading.ecgs.values()
-    )
-    assert "row 61: MIMIC-IV-ECG has no record" in reading.problems[0]
+    loaded = EcgChat().read(around(cohort, tmp_path))
+    assert len(loaded.questions) == 60 and {one.text for one in loaded.questions} == {"What is it?"}
+    assert all(a.split == b.split for a, b in zip(loaded.questions[::2], loaded.questions[1::2], strict=True))
+    assert len({one.split for one in loaded.questions}) > 1 and all(one.cohort.private for one in loaded.ecgs.values())
+    assert "row 61: MIMIC-IV-ECG has no record" in loaded.problems[0]
 
 
 def test_predictions_read_alike_from_csv_and_json_lines_and_must_be_complete(tmp_path):
@@ -182,6 +180,6 @@ def test_the_real_shards_read_without_a_problem(real_ecgs, tmp_path):
     listed = PtbXl().listing(real_ecgs, 100).completed()
     cohort = type("Listed", (), {"records": listed, "title": "PTB-XL"})
     for wording in ("template", "paraphrased"):
-        reading = EcgQa(wording=wording, parts=("train", "test")).read(around(cohort, real_ecgs))
-        assert not reading.problems and Counter(len(one.ecgs) for one in reading.questions) == {1: 10_000, 2: 2146}
+        loaded = EcgQa(wording=wording, parts=("train", "test")).read(around(cohort, real_ecgs))
+        assert not loaded.problems and Counter(len(one.ecgs) for one in loaded.questions) == {1: 10_000, 2: 2146}
     assert sum(one.split == "test" for one in Pulse().read(around(cohort, real_ecgs)).questions) == 500

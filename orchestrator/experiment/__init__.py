@@ -1,0 +1,1 @@
+"""What every kind of study builds, and the one runner of it."""

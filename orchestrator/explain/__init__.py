@@ -1,1 +1,0 @@
-"""The explanation study: its declaration, steps and tables."""

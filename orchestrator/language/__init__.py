@@ -1,1 +1,0 @@
-"""The ECG-language study: its declaration, steps and tables."""

@@ -1,0 +1,1 @@
+"""A classifier of sheets, and reports that explain it."""

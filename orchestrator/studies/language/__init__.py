@@ -1,0 +1,1 @@
+"""Whether a language model reads the ECG."""

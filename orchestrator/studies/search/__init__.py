@@ -1,0 +1,1 @@
+"""A search over an ECG-CLIP recipe's settings."""

@@ -1,1 +1,0 @@
-"""From what a researcher declares to steps, and from their results to tables."""
