@@ -16,6 +16,7 @@ _SECRET = r"(?:token|secret(?:_key)?|password|passwd|passphrase|credentials?|(?:
 _SECRET_VARIABLE = re.compile(rf"(?:^|_)(?:{_SECRET}|signature)(?:_|$)(?!FILE|PATH)", re.IGNORECASE)
 _SECRET_SETTING = re.compile(rf"(?:{_SECRET}|(?:^|[^a-z])(?:auth|authorization|cookie|pwd))$", re.IGNORECASE)
 _OTHER_TOKEN = re.compile(r"(?<![^\W_])(?!hf|hub|auth|api|access|bearer|secret|session)[a-z]+_token$", re.IGNORECASE)
+_RANDOM = re.compile(r"(?=.*\d)[A-Za-z0-9+/=-]{20,}")
 _USER_IN_URL = re.compile(r"(?<=://)[^/\s:@]*:([^\s]*)@|(?<=://)[^/\s:@]+@")
 _SECRET_ARGUMENT = re.compile(
     rf"((?<![a-z])(?!token=[a-z]{{1,12}}(?![\w-]))(?:{_SECRET}|signature|sig)=)[^\s&'\"]+", re.IGNORECASE
@@ -32,8 +33,15 @@ def is_secret_variable(name: str) -> bool:
     return bool(_SECRET_VARIABLE.search(name))
 
 
+def holds_a_secret(variable: str) -> bool:
+    """A short value, as in PATCH_TOKEN=mean, is none."""
+    return is_secret_variable(variable) and len(os.environ[variable]) >= 8
+
+
 def is_secret(name: Any, value: Any) -> bool:
     """By the name of the setting that holds it. `mask_token="[MASK]"` and `pool_token="first"` are none."""
+    if isinstance(value, str) and str(name).lower().endswith("_key") and _RANDOM.fullmatch(value):
+        return True
     if not (isinstance(value, str) and _is_named_as_secret(name)) or value in ("", "null", "true", "false"):
         return False
     return not (_OTHER_TOKEN.search(str(name)) and re.fullmatch(r"[\[<].*|\D{1,15}", value))
@@ -56,7 +64,7 @@ def remember(name: Any, value: Any) -> None:
 
 
 def redactor() -> Callable[[str], str]:
-    secrets = {value for name, value in os.environ.items() if is_secret_variable(name)}
+    secrets = {value for name, value in os.environ.items() if holds_a_secret(name)}
     for value in os.environ.values():
         if "@" in value:
             secrets.update(form for password in _USER_IN_URL.findall(value) for form in (password, unquote(password)))

@@ -79,7 +79,8 @@ class Component(Settings):
             return value
         if value["kind"] not in Component.kinds:
             raise InputError(
-                f'No component is named "{value["kind"]}". If it is your own, import the file that defines it first. '
+                f'No component is named "{value["kind"]}". If it is your own, '
+                "import the file that defines it first, as `ecgclip predict --code` does. "
                 + suggestion(str(value["kind"]), Component.kinds)
             )
         return Component.kinds[value["kind"]](**{name: item for name, item in value.items() if name != "kind"})

@@ -167,6 +167,9 @@ class Definitions:
         if issubclass(kind, BaseModel):
             inherited = {name for base in kind.__mro__ if is_own(base.__module__) for name in _fields(base)}
             fields = {name: one for name, one in _fields(kind).items() if name not in inherited}
+            if any(base.__module__.startswith("pydantic_settings") for base in kind.__mro__):
+                into.words.add("environ")
+                into.texts |= {("", name) for name in os.environ if name.lower().endswith(tuple(fields))}
             for name, one in (fields | kind.__private_attributes__).items():
                 members[name] = [None if one.default is PydanticUndefined else one.default, one.default_factory]
         return self._value([kind.__bases__, type(kind), dict(sorted(members.items()))], "", into)

@@ -66,7 +66,12 @@ def fingerprints_of(owner: Any, values: dict[str, Any], user_code: UserCode) -> 
     """Of a step or a group of settings, if it is the user's or if its options name a file."""
     kind = type(owner)
     if not is_own(kind.__module__):
-        return [user_code.fingerprint(kind.__name__, kind if isinstance(owner, Step) else owner)]
+        texts = [one for one in leaves(values) if isinstance(one, str)]  # a step's may name files
+        return [
+            user_code.fingerprint(
+                kind.__name__, owner if not isinstance(owner, Step) else [kind, *texts] if texts else kind
+            )
+        ]
     options = (user_code.fingerprint(name, values[name]) for name in _FOR_A_LIBRARY if values.get(name))
     return [fingerprint for fingerprint in options if fingerprint.files]
 
@@ -74,6 +79,7 @@ def fingerprints_of(owner: Any, values: dict[str, Any], user_code: UserCode) -> 
 def identity_of(step: Step, user_code: UserCode) -> Identity:
     checksums, kinds, theirs = user_code.checksums, {type(step)}, dict[str, list[Fingerprint]]()
     paths: dict[Path, str] = {}
+    theirs |= {"patches": [user_code.patches]} if user_code.patches else {}
 
     def meet(owner: Any, values: dict[str, Any]) -> dict[str, Any]:
         kinds.add(kind := type(owner))

@@ -137,7 +137,9 @@ class Plan:
             sources.pop("__main__", None)
             bindings = list(dict.fromkeys(binding for one in node.theirs for binding in one.bindings))
             path = [os.path.abspath(folder) for folder in sys.path]
-            self._shipments[node.theirs] = Shipment(process_identity(), os.getcwd(), path, sources, variables, bindings)
+            self._shipments[node.theirs] = Shipment(
+                process_identity(), os.getcwd(), path, sources, variables, bindings, self.user_code.patching
+            )
         return self._shipments[node.theirs]
 
     def _resolve(self, step: Step) -> Node:

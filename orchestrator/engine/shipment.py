@@ -88,6 +88,7 @@ class Shipment:
     sources: dict[str, tuple[Path, bytes]]
     variables: dict[str, str | None]
     bindings: Sequence[Binding] = ()
+    patching: Sequence[str] = ()  # modules that change a library
 
     def install(self) -> None:
         if self.driver == process_identity():
@@ -103,6 +104,8 @@ class Shipment:
                 os.environ[name] = value
             elif not is_secret_variable(name):
                 os.environ.pop(name, None)
+        for module in self.patching:
+            importlib.import_module(module)
         for binding in (binding for binding in self.bindings if binding not in _bound):
             owner = _owner(binding.module, binding.owner)
             if binding_of(owner, binding.name) != binding:

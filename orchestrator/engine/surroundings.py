@@ -35,6 +35,8 @@ _WRITE_TO_OWNER = frozenset({"write_text", "write_bytes", "touch", "mkdir", "unl
 _WRITE_TO_ARGUMENT = frozenset(
     {"save", "savez", "savetxt", "savefig", "to_csv", "write_csv", "makedirs", "FileHandler"}
 )
+_PLACEHOLDER = re.compile(r"\$?\{[^}]*\}|%[\d.]*[a-z]|\$\w+")
+_CONFIGURATIONS = (".yaml", ".yml", ".json", ".toml", ".ini", ".cfg")
 _DEEPEST = 4  # folders that one path is joined from
 
 
@@ -117,9 +119,11 @@ def files_named(
 
     A folder counts if it is among `whole` or the code's `words` list or load one, unless it holds any of `outside`.
     """
-    names = {os.path.expanduser(text) for text in texts if 0 < len(text) < 1024 and not re.search(r"[\n\0]", text)}
+    short = [text for text in texts if 0 < len(text) < 1024 and not re.search(r"[\n\0]", text)]
+    names = {os.path.expanduser(part) for text in short for part in (text, *_PLACEHOLDER.split(text)) if part}
     endings = tuple(name for name in names if re.fullmatch(r"[^/]*\.\w+", name))
-    beginnings = tuple(start for name in names if (start := name.rpartition("/")[2]))
+    starts = {name.rpartition("/")[2] for name in names}
+    beginnings = tuple(filter(None, {*starts, *(f"{one.rpartition('.')[0]}." for one in starts if "." in one[1:])}))
     folders, found = dict.fromkeys(places, ""), dict[Path, str]()
     pending, skipped = list(folders), (".log", ".pyc", *(() if _RUNS_FILES & set(words) else (".py",)))
     for _ in range(_DEEPEST):
@@ -146,6 +150,12 @@ def files_named(
                     if is_read and not any(other.is_relative_to(path) for other in outside):
                         found[path] = relative
     return found
+
+
+def names_in(files: Iterable[Path]) -> set[str]:
+    """Of other files, in those that are small configurations."""
+    small = (one for one in files if one.suffix in _CONFIGURATIONS and one.is_file() and one.stat().st_size < 65_536)
+    return {name for one in small for name in re.findall(r"[\w./~-]+\.[A-Za-z]\w*", one.read_text(errors="replace"))}
 
 
 @cache

@@ -19,16 +19,18 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from ecgclip_core.errors import InputError
-from ecgclip_core.redaction import is_secret_variable, remember
+from ecgclip_core.redaction import holds_a_secret, remember
 from orchestrator.engine.bytecode import compiled
 from orchestrator.engine.definitions import Definition, Definitions
 from orchestrator.engine.digests import Checksums, digest, graph_digest
+from orchestrator.engine.patches import patches_in, root_name
 from orchestrator.engine.shipment import Binding, binding_of
-from orchestrator.engine.sources import is_own, read_sources, source_bytes, source_file, subclasses
+from orchestrator.engine.sources import is_own, read_sources, source_bytes, source_file, subclasses, top_level_file
 from orchestrator.engine.surroundings import (
     LIBRARIES,
     READS_VARIABLES,
     files_named,
+    names_in,
     only_written,
     package_state,
     variables_named,
@@ -50,12 +52,6 @@ class Fingerprint:
     bindings: list[Binding]
 
 
-def _root(node: ast.AST) -> str:
-    while isinstance(node, ast.Attribute | ast.Subscript | ast.Call):
-        node = node.func if isinstance(node, ast.Call) else node.value
-    return getattr(node, "id", "")
-
-
 @cache
 def _on_import(module: str, source: bytes) -> tuple[list[tuple[str, CodeType]], set[str]]:
     """A module's calls and its assignments to attributes, each with the name that it starts with; and its imports."""
@@ -70,7 +66,7 @@ def _on_import(module: str, source: bytes) -> tuple[list[tuple[str, CodeType]], 
             is_call = isinstance(node, ast.Expr) and isinstance(node.value, ast.Call)
             if is_call or (isinstance(node, ast.Attribute | ast.Subscript) and isinstance(node.ctx, ast.Store)):
                 code = compile(ast.Module([statement], []), "", "exec", dont_inherit=True)
-                effects.append((_root(node.value), code))  # type: ignore[attr-defined]
+                effects.append((root_name(node.value), code))  # type: ignore[attr-defined]
     return effects, imports
 
 
@@ -165,11 +161,25 @@ class UserCode:
     """`store` is a folder whose contents never count."""
 
     def __init__(self, checksums: Checksums, store: Path) -> None:
-        read_sources()
         self.checksums, self.store, self.definitions = checksums, store, Definitions()
         self._known: dict[Definition, Fingerprint] = {}
         self._bindings: dict[tuple[Any, str], Binding | None] = {}
         self._packages: dict[str, Any] = {}
+        found = [(name, *one) for name in read_sources() for one in patches_in(name, self.definitions.is_theirs)]
+        self.patching = tuple(dict.fromkeys(module for module, *_ in found))  # every worker imports them
+        self.patches = self._of_patches(found) if found else None
+
+    def _of_patches(self, found: list[tuple[str, ast.stmt, str]]) -> Fingerprint:
+        root = Definition("patches")
+        for module, statement, target in found:
+            if module == "__main__":
+                raise InputError(
+                    f"The study file changes a library with {target}, at line {statement.lineno}. Workers do not run "
+                    "that file, so move this into a file of its own, and import it."
+                )
+            code = compile(ast.Module([statement], []), "", "exec", dont_inherit=True)
+            root.uses.append(self.definitions.of_code(code, vars(sys.modules[module])))
+        return self._fingerprint(_Reach(self.definitions, root))
 
     def fingerprint(self, name: str, value: Any) -> Fingerprint:
         root = self.definitions.of_value(name, value)
@@ -181,7 +191,7 @@ class UserCode:
         for one in reach.found:
             _check_is_as_on_disk(one)
         names = variables_named(text for _, text in reach.texts) if reach.words & READS_VARIABLES else ()
-        variables = {name: os.environ[name] for name in sorted(names) if not is_secret_variable(name)}
+        variables = {name: os.environ[name] for name in sorted(names) if not holds_a_secret(name)}
         files = {path: (name, self.checksums.of(path)) for path, name in self._files(reach, variables).items()}
         around: dict[str, Any] = {f"the variable {name}": value for name, value in variables.items()}
         for name, checksum in sorted(files.values()):
@@ -224,8 +234,17 @@ class UserCode:
         places = [Path.cwd(), *([Path.home()] if "home" in reach.words else [])]
         places += beside if any(holder == "__file__" for holder, _ in held) else []
         words = {word.removesuffix("()") for word in reach.words}
+        texts |= {f"{file.stem}." for one in reach.modules if beside[-1:] == places[-1:] and (file := source_file(one))}
+        if "hub" in words or ("path" in words and "sys" in reach.packages):  # code is loaded from a folder
+            words |= {"exec", "listdir"}
+            texts |= {name for one in reach.packages if not top_level_file(one) for name in (one, f"{one}.py")}
         folders = {text for name, text in reach.root.texts if "/" in text and not _FOR_OUTPUT.search(name)} & texts
-        return files_named(texts, words, places, folders, [Path.cwd(), *beside, self.store])
+        outside = [Path.cwd(), *beside, self.store]
+        found = files_named(texts, words, places, folders, outside)
+        while more := names_in(found) - texts:
+            texts |= more
+            found = files_named(texts, words, [*places, *(file.parent for file in found)], folders, outside) | found
+        return found
 
 
 def _check_is_as_on_disk(one: Definition) -> None:

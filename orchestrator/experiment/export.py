@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -133,8 +132,8 @@ class _Model:
             if not needed or (problem := self._problem(staged, needed)):
                 raise InputError(
                     f'"{self.model["name"]}" cannot be exported, since the exported code {problem}. Its components must '
-                    "be defined at the top level of a file, import your other files' names with `from`, and take "
-                    "as settings what they now take from the environment or from attributes that are set later."
+                    "be defined at the top level of a file, import your other files' names with `from`, and take as "
+                    "settings the paths of their files and what is filled in later, such as a registry or an attribute."
                 )
             for path in list(needed) if len(needed) > 1 else ():
                 if not self._problem(staged, fewer := [other for other in needed if other != path]):
@@ -165,12 +164,11 @@ class _Model:
         shutil.copytree(source, target, dirs_exist_ok=True) if source.is_dir() else shutil.copyfile(source, target)
 
     def _problem(self, staged: Path, needed: Collection[str]) -> str:
-        environment = {name: value for name, value in os.environ.items() if name not in self.model["variables"]}
         with tempfile.TemporaryDirectory() as scratch:
             shutil.copy(staged / CODE, scratch)
             self._write(Path(scratch), needed)
             command = [sys.executable, "-c", _TRY_IT, self.name]
-            ran = subprocess.run(command, cwd=scratch, env=environment, capture_output=True, text=True, check=False)
+            ran = subprocess.run(command, cwd=scratch, capture_output=True, text=True, check=False)
         if ran.returncode:
             return f"fails ({ran.stderr.strip().rpartition(chr(10))[2]})"
         found, expected = np.array(json.loads(ran.stdout.splitlines()[-1])), np.array(self.reference)

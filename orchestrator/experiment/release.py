@@ -9,7 +9,7 @@ from typing import Any
 
 from ecgclip_core.errors import InputError
 from ecgclip_core.settings import Settings
-from orchestrator.engine.bundle import bundled
+from orchestrator.engine.bundle import bundled, without_secrets
 from orchestrator.engine.digests import digest
 from orchestrator.engine.identity import canonical, fingerprints_of, leaves
 from orchestrator.engine.plan import Node, Plan
@@ -68,7 +68,7 @@ def _code(plan: Plan, classes: Collection[type]) -> str:
                 f"{kind.__name__} is defined inside a function. Define it at the top level of a file, with settings for "
                 "what it takes from that function."
             )
-    code = bundled([*ENTRY_POINTS, *sorted(map(symbol_of, classes))], HEADER)
+    code = without_secrets(bundled([*ENTRY_POINTS, *sorted(map(symbol_of, classes))], HEADER))
     name = f"{digest(code)[:16]}.py"
     if name not in (plan.store.root / "code").names():
         (plan.store.root / "code").write(name, code.encode())
@@ -77,7 +77,7 @@ def _code(plan: Plan, classes: Collection[type]) -> str:
 
 def release_entry(plan: Plan, models: Sequence[ModelRun], wanted: Collection[Node]) -> dict[str, Any]:
     classes: set[type] = set()
-    entries = {}
+    entries: dict[str, dict[str, Any]] = {}
     for model, export in ((model, model.export) for model in models if model.export):
         parts = _parts(plan, export.components) if export.components else []
         classes.update(map(type, parts))
@@ -90,6 +90,11 @@ def release_entry(plan: Plan, models: Sequence[ModelRun], wanted: Collection[Nod
             "header": {**export.header, **({"lineage": model.lineage.model_dump()} if model.lineage else {})},
         }
     try:
+        if variables := [name for entry in entries.values() for name in entry["variables"]]:
+            raise InputError(
+                f"Their components read the variable {variables[0]} as they run, which others will not have set. "
+                "Make it a setting, or read it into a global variable at the top of your file."
+            )
         return {"models": entries, "code": _code(plan, classes) if classes else ""}
     except InputError as error:
         return {"models": entries, "obstacle": f"The main models cannot be exported. {error}"}

@@ -16,6 +16,7 @@ from rich.text import Text
 from orchestrator.engine.forecast import Forecast, duration_text
 from orchestrator.engine.plan import Node, Plan
 from orchestrator.engine.scheduler import Scheduler
+from orchestrator.engine.store import RESULT_ID
 from orchestrator.experiment.checkup import disk_needs
 from sweeps.cli.upkeep import size_text
 
@@ -24,7 +25,7 @@ SHOWN_STEPS = 12
 
 
 def plan_rows(plan: Plan, to_run: Sequence[Node]) -> list[dict[str, Any]]:
-    forecast = Forecast(map(plan.store.manifest, plan.store.results.names()))
+    forecast = Forecast(map(plan.store.manifest, filter(RESULT_ID.fullmatch, plan.store.results.names())))
     wanted = set(to_run)
     return [
         {

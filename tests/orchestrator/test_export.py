@@ -62,7 +62,8 @@ def test_nothing_secret_or_local_is_published_and_the_file_that_a_model_needs_go
     fields = f"file: Path = {str(project / 'leads.txt')!r}\nlicence: Path\napi_key: str = 'Zqx-key-1'\nnote: str"
     made = f"INPUT = Leads(licence={str(project / 'licence.txt')!r}, note='see {tmp_path}/Zqx/notes')"
     files = {"leads.txt": "3", "licence.txt": "Zqx"}
-    files["lab.py"] = leads(KEEPS.format("int(Path(self.file).read_text())"), fields) + made
+    files["lab.py"] = "KEYS = {'WANDB_KEY': 'Zqx-0123456789abcdef0123'}"
+    files["lab.py"] += leads("len(KEYS)\n" + KEEPS.format("int(Path(self.file).read_text())"), fields) + made
     options = {"text.options": {"token": "Zqx-token", "cache_dir": str(project / "cache")}}
     program, journal, snapshot = studied(project, generated, files, options)
     store = program.plan.store
@@ -75,7 +76,9 @@ def test_nothing_secret_or_local_is_published_and_the_file_that_a_model_needs_go
     assert [file.name for file in published if b"Zqx" in file.read_bytes()] == []
     with sqlite3.connect(store.local / "mlflow/mlflow.db") as database:
         assert "Zqx" not in str([database.execute(f"SELECT * FROM {name}").fetchall() for name in ("params", "tags")])
-    assert not [file for file in store.local.glob("results/**/*.*") if b"Zqx-" in file.read_bytes()]
+    assert not [
+        file for top in ("results", "code") for file in (store.local / top).rglob("*.*") if b"Zqx-" in file.read_bytes()
+    ]
     script = "from modeling_ecgclip import *; print(reference_embedding(from_pretrained('out/main.safetensors').clip))"
     found = subprocess.check_output(
         [sys.executable, "-c", f"import sys; sys.path.append('out'); {script}"], cwd=tmp_path
@@ -90,6 +93,16 @@ def test_a_constant_from_the_environment_is_exported_with_its_value(tmp_path, ge
     program, journal, _ = studied(tmp_path, generated, files, variables={"LEADS": "1"})
     export_models(program.plan.store, journal, tmp_path / "out")
     assert "    N = 1\n" in (tmp_path / "out/modeling_ecgclip.py").read_text()
+
+
+@pytest.mark.slow
+def test_a_variable_that_is_read_in_a_rare_branch_stops_the_export(tmp_path, generated):
+    body = "if signal.max() > 1e9:\n    signal = signal * int(os.environ.get('LEADS', 0))\nreturn signal.half()"
+    program, journal, _ = studied(
+        tmp_path, generated, {"lab.py": leads(body) + "INPUT = Leads()"}, None, {"LEADS": "1"}
+    )
+    with pytest.raises(InputError, match="read the variable LEADS"):
+        export_models(program.plan.store, journal, tmp_path / "out")
 
 
 @pytest.mark.slow

@@ -174,6 +174,41 @@ WAYS = {
         "a/fold_3.txt": "#",
         "study.py": leads(READS.format("f'a/fold_{self.fold}.txt'"), "fold: int = 3") + END,
     },
+    "a name from format()": {"f3.txt": "#", "study.py": leads(READS.format("'f{}.txt'.format(3)")) + END},
+    "a name from %": {"a/f03.txt": "#", "study.py": leads(READS.format("'a/f%02d.txt' % 3")) + END},
+    "a name from expandvars": {"w.txt": "#", "study.py": leads(READS.format("os.path.expandvars('./$FILE')")) + END},
+    "a file of the same stem": {
+        "a/m.pt": "",
+        "a/m.json": "#",
+        "study.py": leads(READS.format("self.file.with_suffix('.json')"), "file: Path = Path('a/m.pt')") + END,
+    },
+    "a file named like the module": {
+        "lab.json": "#",
+        "lab.py": leads(READS.format("Path(__file__).with_suffix('.json')")),
+        "study.py": LAB,
+    },
+    "a file that another names": {
+        "c.json": '{"stats": "a/g.txt"}',
+        "a/g.txt": "#",
+        "study.py": leads(READS.format("json.load(open(self.config))['stats']"), "config: str = 'c.json'") + END,
+    },
+    "a path that the method adds": {
+        "third/vendored.py": "N = #",
+        "study.py": leads("sys.path.append(os.path.abspath('third'))\nimport vendored\nreturn vendored.N") + END,
+    },
+    "torch.hub": {
+        "repository/hubconf.py": "def n(): return #",
+        "study.py": leads("import torch\nreturn torch.hub.load('repository', 'n', source='local')") + END,
+    },
+    "a variable that is only named like a secret": {"study.py": leads("return int(os.environ['PATCH_TOKEN'])") + END},
+    "a library that the study's import patches": {
+        "patches.py": "import pywt\npywt.patched = lambda: #",
+        "study.py": "import patches" + leads("import pywt\nreturn pywt.patched()") + END,
+    },
+    "a model that the study's import registers": {
+        "nets.py": "import timm\n@timm.models.register_model\ndef lab_net(**options): return #",
+        "study.py": "import nets" + leads("import timm\nreturn timm.models.model_entrypoint('lab_net')()") + END,
+    },
     "a folder that is listed": {
         "a/x": "#",
         "study.py": leads("return sum(int(f.read_text()) for f in Path('a').iterdir())") + END,
@@ -192,7 +227,7 @@ WAYS = {
 
 
 def with_number(folder, files, number, **more):
-    variables = {"LEADS": str(number), "LAB_LEADS": str(number), "FILE": "w.txt"}
+    variables = {"LEADS": str(number), "LAB_LEADS": str(number), "PATCH_TOKEN": str(number), "FILE": "w.txt"}
     filled = {name: text.replace("#", str(number)) for name, text in files.items()}
     return planned(folder, filled, variables, [str(number)], **more)
 
@@ -202,6 +237,7 @@ def decimal_as_it_was(monkeypatch):
     monkeypatch.setattr(decimal.DefaultContext, "prec", 28)
 
 
+@pytest.mark.filterwarnings("ignore:Overwriting lab_net")
 @pytest.mark.parametrize("way", WAYS)
 def test_what_changes_the_output_changes_the_id_and_nothing_else_does(tmp_path, way):
     one, two, again = (with_number(tmp_path / "project", WAYS[way], number) for number in (1, 2, 1))
@@ -212,6 +248,7 @@ def test_what_changes_the_output_changes_the_id_and_nothing_else_does(tmp_path, 
     assert one.node.id == moved.node.id or way == "a file among options"  # whose setting holds the path as text
 
 
+AS_FILES = ("site-", "third", "repository")  # the driver has not loaded these, so an edit fails the step instead
 WORKER = """
 import sys
 from orchestrator.engine.shipment import unpacked
@@ -227,7 +264,7 @@ def test_a_worker_computes_what_the_driver_hashed_although_the_files_have_been_e
     )
     write(
         tmp_path / "project",
-        {name: "raise SystemExit" for name in WAYS[way] if name.endswith(".py") and "site-" not in name},
+        {name: "raise SystemExit" for name in WAYS[way] if name.endswith(".py") and not name.startswith(AS_FILES)},
     )
     assert subprocess.check_output([sys.executable, "-c", WORKER], input=found.then, cwd=ROOT) == b"2\n"
 
@@ -320,6 +357,11 @@ def test_a_file_that_changes_after_planning_gives_no_result(tmp_path, when):
 
     node = with_number(tmp_path / "project", WAYS["a text setting"], 1, then=change_and_run).node
     assert node.state == "failed" and "w.txt has changed since the study was planned" in node.cause
+
+
+def test_a_patch_in_the_study_file_is_refused_since_no_worker_runs_that_file(tmp_path):
+    with pytest.raises(InputError, match=r"pywt\.patched.*a file of its own"):
+        planned(tmp_path / "project", {"study.py": "import pywt\npywt.patched = lambda: 1" + leads("return 1") + END})
 
 
 def test_a_module_that_is_edited_after_python_loaded_it_is_refused(tmp_path):
