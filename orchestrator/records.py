@@ -7,6 +7,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, model_validator
 
 from ecgclip_core.evaluation.metric import metric_named
+from ecgclip_core.explain.worked_example import WorkedExample
 from ecgclip_core.model.lineage import Lineage
 
 FORMAT_VERSION = 2
@@ -176,14 +177,6 @@ class SearchRecord(Record):
     trials: tuple[Trial, ...]
     winner: int | None  # a finished trial's number
     importance: dict[str, float] = {}  # setting -> share; empty with too few trials
-
-
-class WorkedExample(Record):
-    """One ECG with what was said about it. Never from a private cohort."""
-
-    title: str
-    images: dict[str, str]  # caption -> base64 PNG
-    panels: dict[str, dict[str, str]]  # side by side: heading -> name -> text
 
 
 class CardText(Record):

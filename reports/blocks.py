@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from orchestrator.records import WorkedExample
+from ecgclip_core.explain.worked_example import WorkedExample
 
 Style = Literal["label", "text", "code", "value", "number", "published", "absent"]
 

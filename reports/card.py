@@ -10,7 +10,8 @@ from jinja2.sandbox import SandboxedEnvironment
 from markupsafe import Markup
 
 from ecgclip_core.errors import InputError
-from orchestrator.records import StudyRecord, WorkedExample
+from ecgclip_core.explain.worked_example import WorkedExample
+from orchestrator.records import StudyRecord
 from reports.authorship import TEMPLATE_NAME, Card
 from reports.blocks import (
     SECTIONS,

@@ -17,7 +17,7 @@ def notices(study: StudyRecord) -> list[str]:
     found = [SYNTHETIC] if study.synthetic else []
     if not study.complete:
         cells = [c for t in study.tables for c in t.cells if t.role != "compute" and c.reason != "not applicable"]
-        filled = sum(cell.value is not None for cell in cells)
+        filled = sum(len(measured(table)) for table in study.tables if table.role != "compute")
         progress = f": {filled:,} of {counted(len(cells), 'cell')} hold a value" if cells else ""
         state = f"Only a part of this study was asked for, with --only {listed(study.only)}" if study.only else ""
         advice = "without --only for the rest" if study.only else "again to continue it"

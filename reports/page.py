@@ -11,7 +11,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markdown_it import MarkdownIt
 from markupsafe import Markup
 
-from orchestrator.records import StudyRecord, WorkedExample
+from ecgclip_core.explain.worked_example import WorkedExample
+from orchestrator.records import StudyRecord
 from reports.blocks import SECTIONS, Document
 
 _FIRST = ("summary", "results", "gallery", "curves", "search", "compute", "limitations")

@@ -25,6 +25,7 @@ from ecgclip_core.model.losses.multi_positive import MultiPositive
 from ecgclip_core.model.losses.sigmoid import Sigmoid
 from ecgclip_core.model.spec import Text
 from ecgclip_core.recipe import Recipe
+from ecgclip_core.search.space import Choice, Range
 from ecgclip_core.settings import Settings
 from ecgclip_core.signal.cleaning import Signal
 from ecgclip_core.signal.representation import Representation, TimeFrequency
@@ -45,7 +46,6 @@ from orchestrator.studies.clip.variants import Scores, Weights
 from orchestrator.studies.explain.declaration import ExplainStudy
 from orchestrator.studies.language.declaration import LanguageStudy
 from orchestrator.studies.search.declaration import Search
-from orchestrator.studies.search.space import Choice, Range
 from sweeps.cli.run import main
 from sweeps.presets import Preset
 

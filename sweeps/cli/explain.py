@@ -57,10 +57,10 @@ def explain(
 
     from ecgclip_core.explain.chat import kept_replies
     from ecgclip_core.explain.classifier import load_classifier
+    from ecgclip_core.explain.gallery import worked_example
     from ecgclip_core.explain.gradcam import evidence_of
     from ecgclip_core.explain.recipe import Writing
     from ecgclip_core.explain.report import parsed_report, report_request, worded_facts
-    from orchestrator.studies.explain.gallery import worked_example
     from reports.page import render_example
 
     classifier = load_classifier(model).to(device)

@@ -195,7 +195,8 @@ def test_any_part_of_a_study_gives_a_report(make, tmp_path, seed):
     study = make.study(*map(thinned, rng.sample(full.tables, 5)), complete=False, cohorts=full.cohorts[: seed % 3])
     text = write_report(study, tmp_path).read_text()
     rows = json.loads(json.dumps(cell_rows(study), allow_nan=False))
-    assert f"unfinished: {sum(row['value'] is not None for row in rows)} of" in ModelCard(text).text
+    filled = sum(row["value"] is not None and row["role"] != "compute" for row in rows)
+    assert f"unfinished: {filled} of" in ModelCard(text).text
     assert " nan" not in text and "None" not in text
 
 

@@ -8,7 +8,7 @@ import sys
 import polars as pl
 import pytest
 
-from tests.processes import BIN, ROOT, cells, statuses
+from tests.processes import BIN, ROOT, cells, documented_study, statuses
 
 pytestmark = pytest.mark.slow
 
@@ -64,3 +64,15 @@ def test_the_explanation_demo_runs_every_step_and_says_what_stands_in(start, tmp
     assert all(one["value"] and one["run_id"] for one in found.values())
     assert float(found["classifier", "Macro average", "Classifier", "auroc"]["value"]) > 0.9
     assert float(found["permutation", "Fact pack in words", "Own minus permuted", "bertscore_f1"]["value"]) > 0
+
+
+def test_a_study_of_a_new_kind_runs_from_one_file_outside_the_checkout(start, tmp_path):
+    command = [sys.executable, documented_study(tmp_path, "experiments"), "--store", tmp_path / "store"]
+    start([*command, "--seeds", "2", "--only", "Decades", "--export", "out"]).wait()
+    found = by_place(tmp_path / "out")
+    assert len(found["by-age", "Decades", "Normal", "brier"]["run_id"].split()) == 2
+    assert found["by-age", "Halves", "Normal", "brier"]["reason"] == "not run"
+    assert [status for _, status in statuses(tmp_path / "store/mlflow/mlflow.db")] == ["FINISHED"] * 3
+    assert len(json.loads((tmp_path / "out/decades.json").read_text())) == 100
+    (tmp_path / "store/results/notes.txt").write_text("Not ecgclip's.")
+    assert "2 steps cached, 2 to run" in start([*command, "--seeds", "2", "--dry-run"]).wait()

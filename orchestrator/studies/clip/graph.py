@@ -15,6 +15,7 @@ from ecgclip_core.data.source import Source
 from ecgclip_core.errors import DataAbsentError, InputError
 from ecgclip_core.evaluation.probe import age_and_sex_features
 from ecgclip_core.model.brought import lineage_of
+from ecgclip_core.model.description import described_training
 from ecgclip_core.model.header import spec_of
 from ecgclip_core.model.lineage import Lineage
 from ecgclip_core.model.spec import ModelSpec
@@ -30,7 +31,6 @@ from orchestrator.steps.inputs import Inputs
 from orchestrator.steps.score import GivenScores, LinearProbe, ZeroShot
 from orchestrator.steps.texts import MakeCaptions, TextFeatures
 from orchestrator.steps.train import GivenWeights, Train, Untrained, Weighted
-from orchestrator.studies.clip.prose import described_training
 from orchestrator.studies.clip.variants import Variant
 
 Made = TypeVar("Made")

@@ -15,6 +15,7 @@ import polars as pl
 
 from ecgclip_core.data.cohort import MAIN_TASK
 from ecgclip_core.data.given_scores import score_column
+from ecgclip_core.model.description import described_model
 from ecgclip_core.settings import plain
 from ecgclip_core.signal.paper import png
 from ecgclip_core.signal.representation import TimeFrequency, montage
@@ -26,7 +27,6 @@ from orchestrator.steps.fitting import WEIGHTS
 from orchestrator.steps.score import SCORES
 from orchestrator.studies.clip.graph import ClipGraph, Scoring
 from orchestrator.studies.clip.measurements import Evaluation, Measurement, measurement
-from orchestrator.studies.clip.prose import described_model
 from orchestrator.studies.clip.published import settings_of
 from orchestrator.studies.clip.variants import Variant
 

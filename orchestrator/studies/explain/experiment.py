@@ -9,13 +9,14 @@ from ecgclip_core.data.cohort import MAIN_TASK
 from ecgclip_core.explain.chat import Chat
 from ecgclip_core.explain.chats.endpoint import Endpoint
 from ecgclip_core.explain.chats.stand_in import StandIn
+from ecgclip_core.explain.gallery import worked_example
 from ecgclip_core.explain.recipe import ExplainRecipe
+from ecgclip_core.explain.worked_example import WorkedExample
 from orchestrator.experiment.configuration import configuration
 from orchestrator.experiment.context import Changes, Context
 from orchestrator.experiment.spec import Experiment
-from orchestrator.records import CardText, WorkedExample
+from orchestrator.records import CardText
 from orchestrator.studies.explain.classifiers import Classifiers
-from orchestrator.studies.explain.gallery import worked_example
 from orchestrator.studies.explain.graph import GUIDED, UNGUIDED, reporting
 from orchestrator.studies.explain.tables import ReportTables
 

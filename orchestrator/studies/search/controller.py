@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
 from ecgclip_core.errors import InputError
+from ecgclip_core.search.space import Choice, Point, SearchSpace
 from orchestrator.cluster.trials import Interval, Tuner
 from orchestrator.engine.digests import digest
 from orchestrator.engine.plan import Node
@@ -16,7 +17,6 @@ from orchestrator.experiment.context import Context
 from orchestrator.experiment.runs import history_of
 from orchestrator.studies.clip.graph import ClipGraph
 from orchestrator.studies.clip.variants import Variant
-from orchestrator.studies.search.space import Choice, Point, SearchSpace
 
 
 @dataclass(eq=False)

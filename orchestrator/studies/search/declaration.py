@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from ecgclip_core.search.space import SearchSpace
 from orchestrator.experiment.context import Context
 from orchestrator.experiment.spec import Experiment
 from orchestrator.studies.clip import prose
 from orchestrator.studies.search.experiment import SearchController
-from orchestrator.studies.search.space import SearchSpace
 
 
 class Search(SearchSpace):

@@ -11,6 +11,8 @@ from typing import Any
 
 from ecgclip_core.recipe import Recipe
 from ecgclip_core.redaction import publishable
+from ecgclip_core.search.importance import importance
+from ecgclip_core.search.space import SearchSpace
 from ecgclip_core.settings import Component
 from orchestrator import records
 from orchestrator.engine.folder import Folder
@@ -23,8 +25,6 @@ from orchestrator.studies.clip import prose
 from orchestrator.studies.clip.models import ClipModels
 from orchestrator.studies.clip.published import beside_the_published
 from orchestrator.studies.search.controller import Trial, Trials
-from orchestrator.studies.search.importance import importance
-from orchestrator.studies.search.space import SearchSpace
 
 
 def winner_file(store: Store, name: str) -> Path:

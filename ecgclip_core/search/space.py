@@ -8,7 +8,6 @@ from typing import Any
 
 from ecgclip_core.errors import InputError
 from ecgclip_core.recipe import Recipe
-from orchestrator.experiment.context import checked_name
 
 
 class Choice:
@@ -54,7 +53,6 @@ class SearchSpace:
     reduction: int = 3  # at each rung, one trial in so many goes on
 
     def __post_init__(self) -> None:
-        checked_name(self.name)
         if not self.space or self.trials < 1 or self.grace_epochs < 1 or self.reduction < 2:
             raise InputError(
                 "A search needs a space, at least one trial and one grace epoch, and a reduction of 2 or more."

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from orchestrator.studies.search.space import Choice, Point, Space
+from ecgclip_core.search.space import Choice, Point, Space
 
 LEAST_TRIALS = 4
 

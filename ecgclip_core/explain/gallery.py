@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from ecgclip_core.explain.evidence import HOT_LEADS, Evidence, class_name
 from ecgclip_core.explain.report import Report
-from orchestrator.records import WorkedExample
+from ecgclip_core.explain.worked_example import WorkedExample
 
 
 def _checked(report: Report, evidence: Evidence) -> dict[str, str]:

@@ -1,0 +1,1 @@
+"""The space of a search, and which of its settings mattered."""
