@@ -125,7 +125,11 @@ def _difference_summary(table: Table) -> list[str]:
     tested = [(cell, value) for cell, value in measured(table) if cell.p is not None]
     if len(tested) <= 2:
         return table_findings(table)
-    found = [f"{place(table, c)} ({number(value, c, signed=True)})" for c, value in tested if is_significant(c)]
+    found = [
+        f"{c.row} / {c.column}{f', {c.title}' * (len(table.metrics) > 1)} ({number(value, c, signed=True)})"
+        for c, value in tested
+        if is_significant(c)
+    ]
     tests = counted(len(tested), "gap" if table.role == "gap" else "difference")
     if not found:
         return [f"{table.title}: none of {tests} is significant after Holm's correction."]

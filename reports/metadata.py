@@ -46,7 +46,8 @@ def _results(study: StudyRecord, table: Table) -> Iterator[dict[str, Any]]:
     for cohort, cells in by_cohort(study, table):
         dataset = {"type": one_line(cohort.name), "name": one_line(cohort.title) + " (partial)" * cohort.partial}
         if study.synthetic:
-            dataset = {"type": "synthetic", "name": f"Synthetic ECGs ({cohort.use} cohort)"}
+            place = study.cohorts.index(cohort) + 1
+            dataset = {"type": "synthetic", "name": f"Synthetic ECGs (cohort {place}, {cohort.use})"}
         own = [cell for cell in cells if foreign.isdisjoint(cell.runs)]
         for task in dict.fromkeys(_task(table, cell) for cell in own):
             yield {

@@ -51,7 +51,7 @@ def variants(study: StudyRecord) -> list[Block]:
         for model in models
     ]
     blocks: list[Block] = [*_compared("Variant", models, descriptions)]
-    if blocks and study.seeds > 1:
+    if blocks and study.seeds > 1 and len({model.seed for model in models} - {None}) == 1:
         blocks.append(Paragraph(f"These are the first seed's models. The tables give means over {study.seeds} seeds."))
     return blocks
 

@@ -11,9 +11,7 @@ from reports.wording import SYNTHETIC, counted, listed, place, sentence
 
 RARE_MARK = "†"
 LEFT_OUT_MARK = "‡"
-VALIDATION_ONLY = (
-    "Validation only: the numbers are from the split that chose checkpoints and thresholds, so they are optimistic."
-)
+VALIDATION_ONLY = "Validation only: the numbers are from the validation split, and are optimistic where it chose checkpoints and thresholds."
 _MOST_NOTES_OF_A_KIND = 8
 
 

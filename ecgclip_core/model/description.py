@@ -31,4 +31,8 @@ def described_model(spec: ModelSpec, lineage: Lineage, recipe: Recipe | None) ->
             for one in lineage.parent.generations()
         )
         found["Fine-tuned from"] = f"a model trained on {', and before that on '.join(parents)}"
-    return found | ({"Captions": recipe.captions.describe(), "Loss": recipe.loss.describe()} if recipe else {})
+    if recipe:
+        start = "its parent's" if lineage.parent else f"{recipe.loss.temperature:g}"
+        found["Captions"] = recipe.captions.describe()
+        found["Loss"] = f"{recipe.loss.describe()}, learnable temperature from {start}"
+    return found

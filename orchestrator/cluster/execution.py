@@ -91,7 +91,8 @@ class RayCluster:
         group = next((group for group in self._idle if group.needs == shape), None)
         if group:
             self._idle.remove(group)
-        label = re.sub(r"[^\w.=-]+", "_", REHEARSALS if job.rehearsal else job.step.label).strip("_.")[:56]
+        # Ray Train's controller fails on a name that is not ASCII.
+        label = re.sub(r"(?a)[^\w.=-]+", "_", REHEARSALS if job.rehearsal else job.step.label).strip("_.")[:56]
         group = group or _Group(f"{label}-{secrets.token_hex(3)}", shape)
         return partial(self._train, job, granted, group, fits_one_machine(granted, self.machines()))
 

@@ -99,6 +99,8 @@ def run_study(study: Study, lease: Lease, options: Options, display: Display) ->
     plan, runner, to_run = plan_study(study, store, options, display, reserve)
     display.planned(plan, to_run)
     recorder, stopped, interruption = Recorder(plan, runner, to_run, lease, display.say), "", Interruption()
+    if options.exports and not recorder.about["release"]["models"]:
+        raise InputError(f"The study {runner.name} trains no main model, so --export has nothing to write.")
     if obstacle := recorder.about.get("release", {}).get("obstacle"):
         if options.exports:
             raise InputError(obstacle)

@@ -26,7 +26,7 @@ from orchestrator.engine.journal import Journal
 from orchestrator.engine.provenance import installed_version
 from orchestrator.engine.sources import OWN_PACKAGES
 from orchestrator.engine.store import Result, Store
-from orchestrator.experiment.keeping import copy_into
+from orchestrator.experiment.keeping import copy_into, keep_earlier
 from orchestrator.steps.fitting import WEIGHTS
 from orchestrator.steps.score import SCORES
 
@@ -65,6 +65,10 @@ def export_models(store: Store, journal: Journal, out: Path, say: Callable[[str]
                 _keep_from_uploads(out, [kept.name])
             if name not in (*names, CODE, "requirements.txt"):
                 say(f"The export includes {name}, since your components read it.")
+        for name in journal["release"].get("models", {}).keys() - set(names):
+            if kept := keep_earlier(out / name, ""):
+                say(f"{out / name} is not of this run. It is kept as {kept.name}.")
+                _keep_from_uploads(out, [kept.name])
         for name in (name for name in names if not journal["release"].get("models", {}).get(name, {}).get("source")):
             header = stored_header(staged / name)
             unused = HIDDEN, header["spec"].get("text", {}).get("name")  # the text tower is in the file

@@ -6,6 +6,7 @@ import contextlib
 import traceback
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import product
 from typing import Any, TypeVar
 
 from ecgclip_core.errors import InputError
@@ -133,8 +134,10 @@ class Runner:
         for (row, _, _), cell in table.cells.items():
             for model in getattr(cell, "models", ()):
                 rows_of[model].add(row)
-        for (row, column, given), cell in table.cells.items():
-            metric = metric_named(given)
+        declared = {(row, column, metric_named(one).name): cell for (row, column, one), cell in table.cells.items()}
+        by_name = {metric.name: metric for metric in map(metric_named, (place[2] for place in table.cells))}
+        for row, column, name in product(*_axes(table)):
+            metric, cell = by_name[name], declared.get((row, column, name), NoValueError("not applicable"))
             value = self.value(cell, f"reading {table.key} / {row} / {column} / {metric.name}")
             fields = {
                 "row": row,
@@ -160,11 +163,17 @@ class Runner:
             }
             for at, model in enumerate(cell.models[: len(value.logged or value.by_seed)]):
                 # Without the row where it only names the model, so that the UI compares models under one key.
-                names = (table.key, row if len(rows_of[model]) > 1 else "", column, metric.name)
+                names = (
+                    table.split or self.options.split,
+                    table.key,
+                    row if len(rows_of[model]) > 1 else "",
+                    column,
+                    metric.name,
+                )
                 logged = value.logged[at] if value.logged else {"/".join(filter(None, names)): value.by_seed[at]}
                 own = metrics[self._key_of(model)]
-                for name, number in logged.items():
-                    own[name if own.get(name, number) == number else f"{table.key}/{row}/{name}"] = number
+                for key, number in logged.items():
+                    own[key if own.get(key, number) == number else f"{table.key}/{row}/{key}"] = number
         adjusted = iter(holm([cell["p_raw"] for cell in cells if cell["p_raw"] is not None]))
         late: Sequence[str] = self._guarded(f"the notes of {table.key}", lambda: table.late_notes(self.value), ())
         return Table.model_validate(

@@ -99,6 +99,8 @@ class Value:
     def mean(seeds: Sequence[Drawn | None], top: float | None = None) -> Value:
         """`top` is the upper end of a rate."""
         drawn = _all_drawn(seeds)
+        if top and (outside := [seed.value for seed in drawn if not -1e-6 <= seed.value / top <= 1 + 1e-6]):
+            raise ValueError(f"{outside[0]:g} is not between 0 and {top:g}, which is the metric's top")
         return Value.of(pooled(drawn, top), drawn[0].n, by_seed=[seed.value for seed in drawn])
 
     @staticmethod

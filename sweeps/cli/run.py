@@ -144,6 +144,10 @@ def main(declare: Callable[[Preset], Study]) -> None:
             if ending.record and not ending.tracking_error and not ending.interrupted:
                 publish_run(lease, ending.journal, ending.record, out, card, as_json, terminal.say)
             if code := _conclude(ending, opened, terminal):
+                if export:
+                    terminal.say(
+                        f"Nothing was exported to {export}. `ecgclip export` takes the models that are finished."
+                    )
                 raise typer.Exit(code)
             if export and ending.record:
                 export_plan(opened, ending.journal, ending.record, export, card)

@@ -10,6 +10,7 @@ from huggingface_hub import ModelCard
 from ecgclip_core.data.cohort import SUPERCLASSES
 from ecgclip_core.data.files.read import read_ecg
 from ecgclip_core.data.synthetic import generate
+from ecgclip_core.errors import InputError
 from ecgclip_core.inference import from_pretrained
 from orchestrator.experiment.export import export_models
 from orchestrator.steps.measure import Measure
@@ -166,3 +167,20 @@ def test_each_setting_has_its_true_source(generated, tmp_path):
     lines, card = sources(ablations(DEMO))
     assert lines["input.low_hz"].source == lines["input.high_hz"].source == "published"
     assert re.search(r"\| ViT, tiny \| \*not run\* \|  \|", card)  # ViT-B/16's figures are not this row's
+
+
+def test_a_fine_tuned_model_claims_no_starting_temperature(parent, generated, tmp_path):
+    study = one_model(QUICK.starting_from(parent[1]))
+    card = card_of(plan_of(study, tmp_path, generated))
+    assert "loss.temperature" not in card and "temperature from its parent's" in card
+    with pytest.raises(InputError, match="temperature of its weights"):
+        plan_of(study, tmp_path, generated, overrides={"loss.temperature": 0.5})
+
+
+def test_a_card_says_that_it_cannot_check_what_given_weights_saw(parent, generated, tmp_path):
+    study = one_model()
+    study.models({"Own": {}, "Given": Weights(parent[1])})
+    study.external(Chapman())
+    card = card_of(plan_of(study, tmp_path, generated))
+    for title in ("Limitations", "External validation: Synthetic Chapman-Shaoxing"):
+        assert "cannot check which records Given" in section(card, title)

@@ -15,7 +15,7 @@ from ecgclip_core.errors import InputError
 from orchestrator.experiment.export import export_models
 from orchestrator.steps.score import SCORES
 from orchestrator.tracking.sync import Sync
-from sweeps.api import Metric, Weights
+from sweeps.api import CellSpec, Metric, Resampler, Value, Weights
 from sweeps.presets import DEMO
 from tests.processes import documented_study
 from tests.studies import card_of, cell, main_models, one_model, pending, plan_of, run
@@ -40,7 +40,7 @@ def test_a_fifth_kind_of_study_gets_only_set_seeds_runs_a_card_and_an_export(age
     found = cell(snapshot.study, "by-age", "Decades", "Normal", "brier")
     assert cell(snapshot.study, "by-age", "Halves", "Normal", "brier").reason == "not run"
     by_run = {one.key: one for one in snapshot.runs}
-    values = [by_run[key].metrics["by-age/Normal/brier"] for key in found.runs]
+    values = [by_run[key].metrics["test/by-age/Normal/brier"] for key in found.runs]
     assert len(set(values)) == 3 and found.value == pytest.approx(np.mean(values))
     assert {one.params["share"] for one in snapshot.runs} == {"0.8"}
 
@@ -83,6 +83,30 @@ def test_a_cell_whose_reader_raises_fails_alone(age_study, generated, tmp_path):
     assert (failed.reason, failed.detail) == ("failed", "ZeroDivisionError: division by zero") and other.value
     (failure,) = record.failures
     assert "Traceback" in (tmp_path / "store" / failure.log).read_text()
+
+
+def test_a_place_without_a_cell_is_not_applicable_and_a_value_past_its_top_fails(age_study, generated, tmp_path):
+    build = age_study.build
+
+    def ragged(context):
+        experiment = build(context)
+        cells, past = experiment.tables[0].cells, Resampler(list("abc"), 10).mean(np.array([2.0, 3, 4]))
+        cells["Halves", "Other", "f1"] = CellSpec([], lambda: Value.mean([past], top=1))
+        return experiment
+
+    age_study.build = ragged
+    record = run(age_study, tmp_path / "store", generated).snapshot().study
+    assert (
+        len(record.tables[0].cells) == 8 and cell(record, "by-age", "Decades", "Other", "f1").reason == "not applicable"
+    )
+    assert "between 0 and 1" in cell(record, "by-age", "Halves", "Other", "f1").detail
+
+
+def test_an_earlier_model_is_not_left_in_an_export_under_its_name(age_study, generated, tmp_path):
+    for options in ({}, {"only": ("Halves",), "overrides": {"share": 0.9}}):
+        runner = run(age_study, tmp_path / "store", generated, **options)
+        export_models(runner.plan.store, runner.journal(), tmp_path / "out")
+    assert not (tmp_path / "out/decades.json").exists() and list((tmp_path / "out").glob("decades.earlier-*.json"))
 
 
 class Brier(Metric):

@@ -52,8 +52,11 @@ def test_only_what_ran_the_users_code_is_stale_and_dry_run_says_why(folder):
 def test_vouching_for_that_code_gives_the_same_cells_and_runs_with_nothing_computed(folder):
     runs = statuses(folder / "store/mlflow/mlflow.db")
     assert "none to run" in output_of(folder, *STUDY, "--keep-edited", "Slopes", "--out", "again")
-    assert cells(folder / "again/cells.csv") == cells(folder / "cells.csv")
-    assert statuses(folder / "store/mlflow/mlflow.db") == runs
+    again = [cell for cell in cells(folder / "again/cells.csv") if cell["table"] != "calibration"]
+    for old, new in zip(cells(folder / "cells.csv"), again, strict=True):
+        assert new == old or (old["row"] == "Whole study" and new == old | {"run_id": new["run_id"]})
+    # The study has one more table now, so it gets a run of its own beside the earlier one.
+    assert len(statuses(folder / "store/mlflow/mlflow.db")) == len(runs) + 1
     assert "--keep-edited Slopes" in (folder / "again/README.md").read_text()
     assert output_of(folder, BIN / "ecgclip", "gc", "--store", "store").startswith("0 items")
 

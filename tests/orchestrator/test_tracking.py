@@ -14,7 +14,7 @@ from ecgclip_core.data.files.read import read_ecg
 from orchestrator.engine.store import Store
 from orchestrator.experiment.export import export_models
 from orchestrator.experiment.runs import run_of
-from orchestrator.records import Model, StudyRecord
+from orchestrator.records import CardText, Model, StudyRecord
 from orchestrator.tracking.load import load_study
 from orchestrator.tracking.run import Run, Snapshot
 from orchestrator.tracking.server import all_runs, editing
@@ -99,7 +99,9 @@ def test_on_nfs_no_lock_is_needed_and_what_the_ui_changes_is_kept(trained, store
 def many(name, count, status="finished"):
     runs = [Run(key=f"{name}-{n}", name=f"{name} +{n}", status=status, metrics={"a+b/../c": n}) for n in range(count)]
     models = [Model(name=run.name, run=run.key, result="", origin="scores", status=status) for run in runs]
-    return Snapshot(name, StudyRecord(name=name, preset="demo", models=models, complete=True), runs)
+    return Snapshot(
+        name, StudyRecord(name=name, preset="demo", models=models, complete=True, card=CardText(title=name)), runs
+    )
 
 
 def test_studies_are_never_mixed_and_over_1000_runs_none_is_dropped_or_doubled(store):

@@ -205,3 +205,11 @@ def test_a_gain_is_worded_by_its_interval_and_its_corrected_p_value():
     )
     sure, likely, blind = table_findings(table)
     assert "” uses the ECG" in sure and "short of significance" in likely and "no gain" in blind
+
+
+def test_a_summary_of_differences_in_several_metrics_names_the_metric_and_the_sides(make):
+    def fill(row, column, metric):
+        return {"value": -0.025, "p": 0.001 if (row, metric) == ("Macro", "ece") else 0.5, "sides": ("A", "B")}
+
+    table = make.table("paired", "difference", ["Macro", "MI"], ["A - B"], ("auroc", "ece"), fill)
+    assert "Macro / A - B, ECE (\N{MINUS SIGN}0.025)" in section(card_of(make.study(table)), "Summary")

@@ -10,6 +10,8 @@ import pytest
 from ecgclip_core.errors import InputError
 from ecgclip_core.explain.chats.endpoint import Endpoint
 from orchestrator.experiment.export import export_models
+from orchestrator.steps.chat import Write, reports_in
+from orchestrator.steps.classify import evidence_in
 from reports.build import write_report
 from sweeps.explain import explain
 from sweeps.presets import DEMO
@@ -39,6 +41,20 @@ def reply(body):
 def options(server, **more):
     chat = Endpoint(url=server.url, model="m")
     return {"overrides": SMALL | dict.fromkeys(("writer", "judge", "condenser", "translator"), chat) | more}
+
+
+def nodes(runner, kind):
+    return [node for node in runner.plan.nodes.values() if node.step.kind == kind]
+
+
+def sample(runner):
+    files = nodes(runner, "evidence")[0].step.records.value.select("file")
+    return files.join(runner.cohorts.usable()[0].records, "file", maintain_order="left")
+
+
+def valid_in_both(runner):
+    arms = [reports_in(node.result) for node in runner.plan.nodes.values() if isinstance(node.step, Write)]
+    return [None not in reports for reports in zip(*arms, strict=True)]
 
 
 def declared():
@@ -109,7 +125,7 @@ def test_only_ecgs_valid_in_both_arms_are_compared(finished):
         for one in table.cells
     ]
     assert {one.n for one in compared} == {round(20 - guided / 5)}
-    valid = finished.steps.records.filter(finished.reports.valid())["labels:superclass"]
+    valid = sample(finished).filter(valid_in_both(finished))["labels:superclass"]
     precision = cell(record, "agreement", "Without the guide", "Superclasses", "precision").value
     assert precision == pytest.approx(valid.list.contains("NORM").mean())  # every impression says "normal ECG"
 
@@ -123,11 +139,11 @@ def test_a_models_words_stay_text_in_the_gallery(finished, tmp_path):
 
 def test_references_become_the_guide_and_a_file_the_translations(finished, generated, server, tmp_path):
     (tmp_path / "book.md").write_text("Chapter one. Much about Q waves.")
-    ids = finished.steps.records["record"].head(5)
+    ids = sample(finished)["record"].head(5)
     (tmp_path / "english.csv").write_text("ecg_id,report\n" + "".join(f"{int(one):05},Sinus rhythm.\n" for one in ids))
     own = options(server, references=[tmp_path / "book.md"], translations=tmp_path / "english.csv")
     program = run(declared(), shutil.copytree(finished.plan.store.local, tmp_path / "store"), generated, **own)
-    assert program.steps.records["record"].equals(ids) and program.snapshot().study.complete
+    assert sample(program)["record"].equals(ids) and program.snapshot().study.complete
     assert sum("Guide:\nA condensed criterion." in text_of(body) for body in writings(server)) == 5
     (tmp_path / "english.csv").write_text(f"ecg_id,report\n{ids[0]},One.\n{ids[0]},Another.\n")
     with pytest.raises(InputError, match="several translations"):
@@ -136,13 +152,15 @@ def test_references_become_the_guide_and_a_file_the_translations(finished, gener
 
 def test_the_explain_command_gives_the_studys_probabilities_and_sends_nothing_unasked(finished, server, tmp_path):
     (name,) = export_models(finished.plan.store, finished.journal(), tmp_path)
-    file, before = finished.steps.records["file"][0], len(server.seen)
+    file, before = sample(finished)["file"][0], len(server.seen)
 
     def command(*arguments):
         return subprocess.run([BIN / "ecgclip", *arguments], cwd=tmp_path, capture_output=True, text=True)
 
     found = json.loads(command("explain", name, file, "--json").stdout)
-    assert found["probabilities"] == pytest.approx(finished.reports.evidence[0].probabilities, abs=1e-4)
+    assert found["probabilities"] == pytest.approx(
+        evidence_in(nodes(finished, "evidence")[0].result)[0].probabilities, abs=1e-4
+    )
     assert len(server.seen) == before and "For research only" in (tmp_path / found["page"]).read_text()
     with chat_server(lambda body: json.dumps(REPORT | {"impression": HOSTILE})) as other:
         assert (

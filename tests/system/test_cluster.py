@@ -38,7 +38,8 @@ def test_three_two_gpu_jobs_share_two_gpus_that_arrive_late_and_one_failure_spar
     file = documented_study(tmp_path)
     (tmp_path / "lags.py").write_text("def widened(lag):\n    return lag + 1\n")
     text = file.read_text().replace('{"Main": {}, ', '{"Main": {}, "Diverges": {"train.learning_rate": 1e30}, ')
-    file.write_text("from lags import widened\n" + text.replace("self.lag", "widened(self.lag)"))
+    text = text.replace('{"Slopes"', '{"Größe"')
+    file.write_text("from lags import widened\n" + text.replace("self.lag", "widened(self.lag)"), "utf-8")
     nodes = RayNodes(start, tmp_path, {"ECGCLIP_PRETEND_GPUS": "1"})
     nodes.head("--num-cpus", 2, "--num-gpus", 0)
     options = [
@@ -58,10 +59,10 @@ def test_three_two_gpu_jobs_share_two_gpus_that_arrive_late_and_one_failure_spar
     nodes.node("--num-cpus", 2, "--num-gpus", 2)
     output = driver.wait(1)
     assert output.count("start    train") == 3
-    assert "FAILED train Diverges / Slopes" in output and "Lower train.learning_rate" in output
+    assert "FAILED train Diverges / Größe" in output and "Lower train.learning_rate" in output
     found = {c["row"]: c["reason"] for c in cells(tmp_path / "store/reports/slopes-demo") if c["table"] == "batch-size"}
     assert found == {"Main": "", "Diverges": "failed", "Batch of 48": ""}
-    assert dict(statuses(tmp_path / "store/mlflow/mlflow.db"))["Diverges / Slopes"] == "FAILED"
+    assert dict(statuses(tmp_path / "store/mlflow/mlflow.db"))["Diverges / Größe"] == "FAILED"
     assert "DivergedError" in next((tmp_path / "store/logs").glob("train-*.log")).read_text()
 
 

@@ -20,4 +20,4 @@ class InfoNce(Loss):
         return math.log(batch_size)
 
     def describe(self) -> str:
-        return f"symmetric InfoNCE, learnable temperature from {self.temperature:g}"
+        return "symmetric InfoNCE"

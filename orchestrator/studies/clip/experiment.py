@@ -58,7 +58,7 @@ def clip_experiment(study: Declared, context: Context) -> Experiment:
     return Experiment(
         models=[models.run(variant) for seeds in main.values() for variant in seeds],
         tables=tables.planned,
-        card=partial(_card, models, main, _limitations(main, tables.planned)),
+        card=partial(_card, models, main, (*_limitations(main, tables.planned), *tables.unchecked)),
         configuration=beside_the_published(
             context, [one[0].recipe for one in main.values() if one[0].origin == "trained"]
         ),

@@ -27,8 +27,8 @@ ON_REPORTS = (
     "are not unseen."
 )
 VALIDATION_LABELS = (
-    "The validation split's labels set each class's calibration and threshold, so F1 and ECE rest on labels even for a "
-    "zero-shot model. AUROC, AUPRC and the uncalibrated ECE do not."
+    "The validation split's labels set each class's calibration and threshold, so F1, ECE and any other metric of "
+    "probabilities or decisions rest on labels even for a zero-shot model. AUROC, AUPRC and the uncalibrated ECE do not."
 )
 CHOSEN_BY_LABELS = "The validation split's labels also chose the epoch of"
 

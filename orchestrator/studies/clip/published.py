@@ -29,7 +29,8 @@ def settings_of(context: Context, recipe: Recipe, spec: ModelSpec | None = None)
     for group, name in (("captions", "glossary"), ("prompts", "phrases")):
         if table := getattr(values[group], name):
             values[group] = values[group].model_copy(update={name: f"{len(flat(table))} entries"})
-    return context.shown(values)
+    unused = "loss.temperature" if recipe.train.init_from else ""
+    return {name: value for name, value in context.shown(values).items() if name != unused}
 
 
 def beside_the_published(context: Context, recipes: Sequence[Recipe]) -> list[Setting]:

@@ -29,6 +29,10 @@ CALIBRATION_NOTE = (
     "The uncalibrated ECE is of the logistic function of the model's own scores. The other is after Platt scaling on the "
     "validation split's labels, as in every other table."
 )
+UNCHECKED = (
+    "ecgclip cannot check which records {} saw before this study. If any of them are scored here, the results are "
+    "optimistic."
+)
 Published = Mapping[tuple[str, str, str, str], float]  # by table, row, column and metric
 
 
@@ -49,6 +53,8 @@ class Tables:
         # Without the main models' own data there is no study, so this error is not caught.
         self.tasks = self.graph.cohort(next(iter(main.values()))[0]).label_sets()
         self.pairs = {f"{b} - {a}": (main[b], main[a]) for a, b in combinations(main, 2)}
+        brought = ", ".join(name for name, (one, *_) in main.items() if one.file or one.recipe.train.init_from)
+        self.unchecked = [UNCHECKED.format(brought)] if brought else []
         self.is_zero_shot = any(self.graph.supervision(first).reads_labels is False for first, *_ in main.values())
 
     def add(
@@ -223,7 +229,7 @@ class Tables:
             else []
         )
         key = f"external-{file_stems([source.name])[source.name]}"
-        more: dict[str, Any] = {"split": "external", "notes": notes}
+        more: dict[str, Any] = {"split": "external", "notes": [*notes, *self.unchecked]}
         self.add(
             key,
             f"External validation: {title}",

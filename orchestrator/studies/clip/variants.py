@@ -74,6 +74,10 @@ class Variants:
             recipe = self.context.changed(base, *([{}] if given else []), *changes)
         except InputError as error:
             raise InputError(f'In "{name}": {error}') from None
+        if recipe.train.init_from and recipe.loss.temperature != base.loss.temperature:
+            raise InputError(
+                f'"{name}" starts from the temperature of its weights, so loss.temperature would do nothing.'
+            )
         key = given, key_of_settings(recipe)
         if main or key not in self._known:
             name = f"{table}: {name}" if name in self._names else name
