@@ -11,7 +11,9 @@ from reports.wording import SYNTHETIC, counted, listed, place, sentence
 
 RARE_MARK = "†"
 LEFT_OUT_MARK = "‡"
-VALIDATION_ONLY = "Validation only: the numbers are from the validation split, and are optimistic where it chose checkpoints and thresholds."
+VALIDATION_ONLY = (
+    "The numbers are from the validation split only, and are optimistic where it chose checkpoints and thresholds."
+)
 _MOST_NOTES_OF_A_KIND = 8
 
 

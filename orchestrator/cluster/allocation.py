@@ -16,6 +16,7 @@ import time
 import psutil
 
 from ecgclip_core.errors import InputError
+from orchestrator.cluster import unpromised
 
 JOIN_TIMEOUT_S = 300
 OBJECT_STORE_BYTES = 256 << 20  # results go through the store, so Ray's own holds only job descriptions
@@ -33,7 +34,7 @@ def limits() -> dict[str, int]:
     visible = [gpu for gpu in variables.get("CUDA_VISIBLE_DEVICES", "").split(",") if gpu not in ("", "NoDevFiles")]
     megabytes = int(variables.get("SLURM_MEM_PER_NODE", 0)) or int(variables.get("SLURM_MEM_PER_CPU", 0)) * cpus
     found = {"num_cpus": cpus, "num_gpus": len(visible) or int(variables.get("SLURM_GPUS_ON_NODE", 0))}
-    return found | ({"_memory": max((megabytes << 20) - RAY_BYTES, megabytes << 19)} if megabytes else {})
+    return found | ({unpromised.MEMORY: max((megabytes << 20) - RAY_BYTES, megabytes << 19)} if megabytes else {})
 
 
 def scontrol(*arguments: str) -> str:

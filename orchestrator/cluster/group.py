@@ -13,16 +13,17 @@ import ray
 from ray.exceptions import RayError
 from ray.train import FailureConfig, RunConfig, ScalingConfig
 from ray.train.torch import TorchConfig, TorchTrainer
-from ray.util.placement_group import PlacementGroup
 
 from orchestrator.cluster.remote import Mailbox, pretending, run_in_group
 from orchestrator.cluster.supply import on_node
+from orchestrator.cluster.unpromised import release_placement_group
 from orchestrator.engine.folder import Folder
 from orchestrator.engine.outcome import Outcome, StepError
 from orchestrator.engine.step import Needs
 
 MIB = 1 << 20
-# Ray Train does not say which placement group is whose, so each asks for an amount of memory that no other does.
+# Short of memory, Ray may kill a controller together with its cleaner, and their CPUs would stay reserved for ever.
+# So each placement group asks for an amount of memory that no other does, by which it can be released.
 _marks = itertools.count(1)
 
 
@@ -59,17 +60,9 @@ class WorkerGroup:
             ).fit()
         except Exception as error:
             self.failure = error
-            self._release()
+            release_placement_group(self.mark_bytes)
         with contextlib.suppress(OSError):
             scratch.delete(name)
-
-    def _release(self) -> None:
-        """Short of memory, Ray may kill a controller together with its cleaner. Their CPUs would stay reserved for ever."""
-        job = ray.get_runtime_context().get_job_id()
-        for name, group in ray.util.placement_group_table().items():
-            marks = {bundle.get("memory") for bundle in group["bundles"].values()}
-            if name.endswith(job) and marks == {self.mark_bytes} and group["state"] != "REMOVED":
-                ray.util.remove_placement_group(PlacementGroup(ray.PlacementGroupID.from_hex(name)))
 
     def run(self, message: bytes) -> Outcome | StepError:
         self.mailbox.put.remote(f"job {self.turn}", message)
@@ -81,7 +74,9 @@ class WorkerGroup:
         try:
             return ray.get(answer)
         except RayError:
-            self._release()  # the mailbox is gone, and its workers must not train on beside their replacements
+            release_placement_group(
+                self.mark_bytes
+            )  # the mailbox is gone, and its workers must not train on beside their replacements
             raise
 
     def end(self) -> None:

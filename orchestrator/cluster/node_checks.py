@@ -20,6 +20,7 @@ from ecgclip_core.errors import InputError
 from orchestrator.cluster.causes import last_words, set_up_fault
 from orchestrator.cluster.remote import pretending
 from orchestrator.cluster.supply import Origin, on_node, supply
+from orchestrator.cluster.unpromised import free_resources
 from orchestrator.engine.folder import Folder
 
 TOKEN = "driver"
@@ -150,14 +151,13 @@ def check_this_node(wanted: Wanted, gpus: int) -> list[Result]:
 def check_nodes(nodes: Sequence[dict[str, Any]], wanted: Wanted) -> list[Finding]:
     """All at once. GPUs that other jobs hold are left alone."""
     import ray
-    from ray._private.state import available_resources_per_node
     from ray.exceptions import RayError
 
-    free, check, findings = available_resources_per_node(), ray.remote(num_cpus=0, max_calls=1)(check_this_node), []
+    check, findings = ray.remote(num_cpus=0, max_calls=1)(check_this_node), []
     asked = []
     for node in nodes:
         node_id, name = node["NodeID"], f"node {node['NodeManagerHostname']} ({node['NodeManagerAddress']})"
-        gpus = int(free.get(node_id, {}).get("GPU", 0)) if wanted.devices != "none" else 0
+        gpus = int(free_resources(node_id).get("GPU", 0)) if wanted.devices != "none" else 0
         if wanted.devices != "none" and (held := int(node["Resources"].get("GPU", 0)) - gpus):
             findings.append(Finding(name, "CUDA", "warning", f"{held} of its GPUs are in use, and were not tried."))
         if wanted.devices != "none" or node_id != wanted.origin.node_id:

@@ -15,15 +15,13 @@ from typing import Any
 
 from ecgclip_core.errors import InputError
 from ecgclip_core.redaction import redacted
-from orchestrator.cluster import allocation
+from orchestrator.cluster import allocation, unpromised
 from orchestrator.cluster.allocation import OBJECT_STORE_BYTES
 from orchestrator.engine.sources import write_own_files
 
-EVERYWHERE = {
+EVERYWHERE = unpromised.EVERYWHERE | {
     "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_ENABLE_AUTO_CONNECT": "0",  # or a late call would start a second, unguarded cluster
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
-    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",  # a job ends one poll after its last step
     "RAY_DATA_DISABLE_PROGRESS_BARS": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "HF_HUB_DISABLE_PROGRESS_BARS": "1",
@@ -31,9 +29,8 @@ EVERYWHERE = {
     "TOKENIZERS_PARALLELISM": "false",
     "USE_HUB_KERNELS": "NO",  # also for the models that a user's own component loads
 }
-PRIVATE = {"RAY_AUTH_MODE": "token", "RAY_worker_niceness": "0", "RAY_enable_metrics_collection": "false"}
-LOOPBACK = {
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # binds loopback only
+PRIVATE = unpromised.PRIVATE | {"RAY_AUTH_MODE": "token"}
+LOOPBACK = unpromised.LOOPBACK | {
     "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
     "NCCL_SOCKET_IFNAME": "lo",
 }
@@ -97,20 +94,18 @@ def connect(code: list[str], scratch: Path, *, tuned: bool = True) -> Session:
         for name, value in (PRIVATE if others else PRIVATE | LOOPBACK).items():
             os.environ.setdefault(name, value)
         os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
-        # Ray asks cloud metadata addresses at start unless this file is in its home folder.
-        (scratch / "ray_bootstrap_config.yaml").write_text("{}")
+        unpromised.keep_from_cloud_metadata(scratch)
         at_start = {"HOME": str(scratch), "PYTHONUSERBASE": site.getuserbase()}
         variables["HOME"] = str(Path.home())
     if others:
-        options["_node_ip_address"] = allocation.head_address(others[0])
-        at_start |= allocation.interface_variables(options["_node_ip_address"])
+        options[unpromised.NODE_ADDRESS] = head = allocation.head_address(others[0])
+        at_start |= allocation.interface_variables(head)
     import ray
 
-    job_variables = os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "")
     runtime_env = {
         "py_modules": code,
         # Ray refuses a variable that the submitted job sets too.
-        "env_vars": {name: value for name, value in variables.items() if f'"{name}"' not in job_variables},
+        "env_vars": {name: value for name, value in variables.items() if not unpromised.is_set_by_the_job(name)},
     } | ({"worker_process_setup_hook": "orchestrator.cluster.worker_setup.set_up"} if tuned else {})
     try:
         with _environment(at_start):
@@ -119,8 +114,8 @@ def connect(code: list[str], scratch: Path, *, tuned: bool = True) -> Session:
         raise InputError(
             f"No Ray cluster answers at RAY_ADDRESS={address}. Start one, or unset it. ({error})"
         ) from None
-    if context.dashboard_url:  # without this, it hears of no Ray Train run
-        os.environ.setdefault("RAY_TRAIN_ENABLE_STATE_TRACKING", "1")
+    if context.dashboard_url:
+        os.environ.setdefault(unpromised.TRACKS_TRAIN_RUNS, "1")
     if others:
         allocation.join(others, context.address_info["gcs_address"])
     return Session(ray.get_runtime_context().get_node_id(), address is None, bool(context.dashboard_url))
