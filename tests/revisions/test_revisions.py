@@ -97,7 +97,7 @@ def test_a_release_with_a_new_setting_and_a_new_metric_retrains_nothing_and_one_
     checkout.edit(
         "ecgclip_core/training/loop.py", '["lr"] = learning_rate(', '["lr"] = training.floor + learning_rate('
     )
-    checkout.edit("ecgclip_core/evaluation/metric.py", '{"precision": ', '{"brier": "Brier score", "precision": ')
+    checkout.edit("ecgclip_core/evaluation/metric.py", '{"precision": ', '{"npv": "NPV", "precision": ')
     assert Counter(kind for kind, _ in checkout.planned()["stale"]) == FROM_TRAINING
     assert checkout.python("-m", "tests.revisions").returncode == 0
     assert checkout.planned()["stale"] == []
@@ -105,7 +105,7 @@ def test_a_release_with_a_new_setting_and_a_new_metric_retrains_nothing_and_one_
     checkout.edit(LOSS, ".mean()) / 2", ".mean()) / 3")
     table = (checkout.folder / "orchestrator/revisions.json").read_text()
     refused = checkout.python("-m", "tests.revisions")
-    assert refused.returncode and "train Main gives another" in refused.stderr
+    assert refused.returncode and "train Two workers / Main gives another" in refused.stderr
     assert (checkout.folder / "orchestrator/revisions.json").read_text() == table
     assert checkout.python("-m", "tests.revisions", "--raise", "InfoNce", "The loss is a third.").returncode == 0
     assert checkout.planned()["stale"][0] == [
