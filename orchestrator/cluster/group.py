@@ -74,9 +74,8 @@ class WorkerGroup:
         try:
             return ray.get(answer)
         except RayError:
-            release_placement_group(
-                self.mark_bytes
-            )  # the mailbox is gone, and its workers must not train on beside their replacements
+            # The mailbox is gone, and its workers must not train on beside their replacements.
+            release_placement_group(self.mark_bytes)
             raise
 
     def end(self) -> None:
