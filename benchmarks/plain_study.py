@@ -55,7 +55,9 @@ def _loop(config: dict[str, Any]) -> None:
         ):
             optimizer.param_groups[0]["lr"] = learning_rate(train, step, steps)
             optimizer.zero_grad()
-            model((torch.tensor(batch["tiles"]), batch["caption"].tolist())).backward()
+            captions: list[Any] = [None] * train.workers
+            torch.distributed.all_gather_object(captions, batch["caption"].tolist())
+            model((torch.tensor(batch["tiles"]), [text for own in captions for text in own])).backward()
             optimizer.step()
             step += 1
     with tempfile.TemporaryDirectory() as folder:
